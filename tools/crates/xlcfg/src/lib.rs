@@ -1,0 +1,145 @@
+//! Reads xl.cfg files, and says what each one means under SSC.
+//!
+//! What `xl` accepts has the same meaning here. Where SSC cannot do as the file asks, the result
+//! carries a [`Remark`]; where carrying on would mislead or expose data, it is an [`Error`].
+
+mod boot;
+mod disk;
+mod report;
+mod settings;
+mod syntax;
+mod text;
+mod vif;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use ssc_proto::Name;
+use ssc_proto::spec::{self, Action};
+
+pub use boot::{Boot, LocalFile};
+pub use disk::{Disk, Format, Source};
+pub use report::{Error, Level, Place, Remark};
+pub use vif::Vif;
+
+use settings::Settings;
+
+pub const MAX_FILE: usize = 1 << 20;
+/// `xl` gives 32 MiB, in which no stock kernel starts.
+const DEFAULT_MEMORY_MIB: u32 = 512;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub name: Name,
+    pub memory_mib: u32,
+    pub vcpus: u32,
+    pub boot: Boot,
+    pub disks: Vec<Disk>,
+    pub vifs: Vec<Vif>,
+    pub on_poweroff: Action,
+    pub on_reboot: Action,
+    pub on_crash: Action,
+    pub on_watchdog: Action,
+    /// In the order of their lines.
+    pub remarks: Vec<Remark>,
+}
+
+/// Reads `file`, then each `key=value` of `overrides` as if it were a further line.
+pub fn load(file: &Path, overrides: &[String]) -> Result<Config, Error> {
+    let mut bytes = Vec::new();
+    File::open(file)
+        .and_then(|opened| opened.take(MAX_FILE as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| Place::File(file.into()).error(format!("cannot be read: {error}")))?;
+    parse(file, &bytes, overrides)
+}
+
+/// As [`load`], given the file's contents. No file is opened.
+pub fn parse(file: &Path, bytes: &[u8], overrides: &[String]) -> Result<Config, Error> {
+    let mut settings = Settings::new(file);
+    settings.apply(syntax::file(file, &text::decode(file, bytes)?)?)?;
+    for argument in overrides {
+        settings.apply(syntax::argument(argument)?)?;
+    }
+    interpret(settings)
+}
+
+fn interpret(mut settings: Settings) -> Result<Config, Error> {
+    let s = &mut settings;
+    refuse_service_domains(s)?;
+    boot::require_pvh(s)?;
+    let name = s.text("name")?.ok_or_else(|| {
+        s.whole_file().error("the VM has no name: add a line such as name = \"web\"")
+    })?;
+    let name = name.value.trim().parse().map_err(|rule| {
+        name.place.error(format!("{:?} cannot be the VM's name: {rule}", name.value))
+    })?;
+    let memory_mib = s.number("memory", spec::MIN_MEMORY_MIB..=spec::MAX_MEMORY_MIB)?;
+    if memory_mib.is_none() {
+        s.notice(&s.whole_file(), format!("`memory` is not set: using {DEFAULT_MEMORY_MIB} MiB"));
+    }
+    let memory_mib = memory_mib.unwrap_or(DEFAULT_MEMORY_MIB);
+    let vcpus = s.number("vcpus", 1..=spec::MAX_VCPUS)?.unwrap_or(1);
+    s.accept_if_equal("maxmem", memory_mib);
+    s.accept_if_equal("maxvcpus", vcpus);
+    let disks = disk::read_all(s)?;
+    Ok(Config {
+        name,
+        memory_mib,
+        vcpus,
+        boot: boot::read(s, !disks.is_empty())?,
+        disks,
+        vifs: vif::read_all(s)?,
+        on_poweroff: action(s, "on_poweroff", Action::Destroy)?,
+        on_reboot: action(s, "on_reboot", Action::Restart)?,
+        on_crash: action(s, "on_crash", Action::Destroy)?,
+        on_watchdog: action(s, "on_watchdog", Action::Destroy)?,
+        remarks: settings.finish(),
+    })
+}
+
+fn refuse_service_domains(settings: &mut Settings) -> Result<(), Error> {
+    if let Some(role) = settings.text("role")? {
+        if !role.value.eq_ignore_ascii_case("udomu") {
+            return Err(role.place.error(format!(
+                "role {:?} is refused, as this release has no service domains: remove `role` to \
+                 run an ordinary VM",
+                role.value
+            )));
+        }
+    }
+    match settings.text("backend")? {
+        Some(backend) => require_sdom0(&backend.place, &backend.value),
+        None => Ok(()),
+    }
+}
+
+/// Falling back to Sdom0 would show the operator what the named backend was there to hide.
+fn require_sdom0(place: &Place, backend: &str) -> Result<(), Error> {
+    if ["0", "Domain-0", "Sdom0"].iter().any(|name| name.eq_ignore_ascii_case(backend)) {
+        return Ok(());
+    }
+    Err(place.error(format!(
+        "backend {backend:?} is refused, as only Sdom0 serves devices in this release: remove \
+         `backend=` if the operator may see this device's data"
+    )))
+}
+
+fn action(settings: &mut Settings, key: &str, default: Action) -> Result<Action, Error> {
+    let Some(given) = settings.text(key)? else { return Ok(default) };
+    let (action, nearest) = match given.value.trim().to_ascii_lowercase().as_str() {
+        "destroy" => return Ok(Action::Destroy),
+        "restart" => return Ok(Action::Restart),
+        "preserve" | "coredump-destroy" => (Action::Destroy, "destroy"),
+        "rename-restart" | "coredump-restart" | "soft-reset" => (Action::Restart, "restart"),
+        _ => {
+            return Err(given.place.error(format!(
+                "{:?} is not an action: set `{key}` to \"destroy\" or \"restart\"",
+                given.value
+            )));
+        }
+    };
+    let text = format!("{key} = {:?} is not supported: using {nearest:?}", given.value);
+    settings.notice(&given.place, text);
+    Ok(action)
+}
