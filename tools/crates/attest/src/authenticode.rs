@@ -33,7 +33,7 @@ pub fn hash(image: &[u8]) -> Result<Digest, ImageError> {
 fn measured(image: &[u8]) -> Result<Vec<Range<usize>>, ImageError> {
     let field = |at: usize, size: usize| {
         let bytes = image.get(at..at + size).ok_or(ImageError::Truncated)?;
-        Ok(bytes.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte)))
+        Ok(bytes.iter().rev().fold(0, |number, &byte| (number << 8) | usize::from(byte)))
     };
     if !image.starts_with(b"MZ") {
         return Err(ImageError::NotPe);

@@ -60,6 +60,6 @@ fn replay(events: &[Digest]) -> Digest {
 
 /// A `TPML_PCR_SELECTION` of these PCRs in the SHA-256 bank.
 pub(crate) fn selection(pcrs: &[u8]) -> Vec<u8> {
-    let bitmap = pcrs.iter().fold(0u32, |bitmap, pcr| bitmap | 1 << pcr).to_le_bytes();
+    let bitmap = pcrs.iter().fold(0u32, |bitmap, pcr| bitmap | (1 << pcr)).to_le_bytes();
     [&1u32.to_be_bytes()[..], &crate::tpm::SHA256.to_be_bytes(), &[3], &bitmap[..3]].concat()
 }

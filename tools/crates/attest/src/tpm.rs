@@ -61,7 +61,7 @@ impl<'a> Reader<'a> {
     }
 
     fn number(&mut self, length: usize) -> Result<u32, Malformed> {
-        Ok(self.take(length)?.iter().fold(0, |number, &byte| number << 8 | u32::from(byte)))
+        Ok(self.take(length)?.iter().fold(0, |number, &byte| (number << 8) | u32::from(byte)))
     }
 
     fn sized(&mut self) -> Result<&'a [u8], Malformed> {
@@ -124,7 +124,7 @@ impl AttestationKey {
         let mut reader = Reader(public);
         let attributes = reader.key_header(ECC)?;
         for (name, bit, set) in ATTESTING {
-            if (attributes >> bit & 1 == 1) != set {
+            if (attributes & (1 << bit) != 0) != set {
                 return Err(Malformed::Attribute { name, set });
             }
         }
