@@ -1,0 +1,1 @@
+"""Real SSC hosts under QEMU, on loopback only."""

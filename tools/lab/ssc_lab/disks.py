@@ -1,0 +1,76 @@
+"""A host's two disks: Sdom0's root, made once, and the EFI partition, packed at each start."""
+
+import errno
+import os
+import tempfile
+from pathlib import Path
+
+from ssc_lab.build import Build
+from ssc_lab.errors import LabError, run
+
+MIB = 1 << 20
+_ROOT_OFFSET = MIB
+
+
+def make_root_disk(build: Build, disk: Path, files: dict[str, str]) -> None:
+    """A GPT disk with Sdom0's image as its partition `ssc-root`, and `files` added to that."""
+    image = build.file("host/sdom0.img")
+    size = image.stat().st_size
+    with disk.open("wb") as target:
+        target.truncate(_ROOT_OFFSET + size + MIB)
+        _copy_data(image, target.fileno(), _ROOT_OFFSET)
+    table = f"label: gpt\nstart={_ROOT_OFFSET // 512}, size={size // 512}, name=ssc-root\n"
+    sfdisk = [*build.tool("sfdisk"), "--no-reread", "--no-tell-kernel", "--wipe=never", disk.name]
+    run("partition a host's disk", sfdisk, stdin=table, cwd=disk.parent)
+    _add_files(build, disk, files)
+
+
+def _copy_data(image: Path, target: int, offset: int) -> None:
+    """Copy all but the holes."""
+    with image.open("rb") as stream:
+        source, position = stream.fileno(), 0
+        while True:
+            try:
+                position = os.lseek(source, position, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno == errno.ENXIO:
+                    return
+                raise
+            end = os.lseek(source, position, os.SEEK_HOLE)
+            os.lseek(target, offset + position, os.SEEK_SET)
+            while position < end:
+                position += os.sendfile(target, source, position, end - position)
+
+
+def _add_files(build: Build, disk: Path, files: dict[str, str]) -> None:
+    with tempfile.TemporaryDirectory(dir=disk.parent) as scratch:
+        commands = []
+        for number, (path, text) in enumerate(files.items()):
+            source = Path(scratch, str(number))
+            source.write_text(text)
+            source.chmod(0o600 if path.endswith("_key") else 0o644)
+            commands += [f"rm {path}", f"write {number} {path}", f"dump {path} {number}.back"]
+        debugfs = [*build.tool("debugfs"), "-w", "-f", "-", f"../{disk.name}?offset={_ROOT_OFFSET}"]
+        run("write to a host's disk", debugfs, stdin="\n".join(commands), cwd=Path(scratch))
+        # debugfs exits 0 whatever happens.
+        for number, (path, text) in enumerate(files.items()):
+            written = Path(scratch, f"{number}.back")
+            if not written.exists() or written.read_text() != text:
+                raise LabError(f"cannot write {path} to {disk}: check the free space there")
+
+
+def pack_esp(build: Build, folder: Path, disk: Path) -> None:
+    content = sum(file.stat().st_size for file in folder.rglob("*"))
+    with disk.open("wb") as target:
+        target.truncate((content // MIB + 64) * MIB)
+    # FAT's code page comes from a plug-in of the C library, which must be of the same version.
+    plugins = build.file("root") / "usr/lib/x86_64-linux-gnu/gconv"
+    env = {**os.environ, "GCONV_PATH": str(plugins)}
+
+    def mtools(program: str, *arguments: str | Path) -> None:
+        command = [*build.tool(program), "-i", disk.name, *arguments]
+        run(f"pack {folder}", command, cwd=disk.parent, env=env)
+
+    mtools("mformat", "-F", "-N", "0", "-v", "ESP", "::")
+    if entries := sorted(folder.iterdir()):
+        mtools("mcopy", "-s", *entries, "::")

@@ -1,0 +1,157 @@
+"""One host: its folder, its power switch and the way into its Sdom0."""
+
+import contextlib
+import os
+import re
+import select
+import shutil
+import socket
+import time
+from collections import deque
+from pathlib import Path
+
+from ssc_lab import disks, identity, machine, tpm
+from ssc_lab.build import Build
+from ssc_lab.daemon import Daemon
+from ssc_lab.errors import LabError, run
+from ssc_lab.network import Network
+from ssc_lab.state import Ports, Settings
+
+_BOOT_SECONDS = 600
+_TAIL_LINES = 30
+_ESCAPES = re.compile(r"\x1b(\[[0-9;=?!]*[A-Za-z]|[^\[])|\r")
+# What the serial log shows once a boot can no longer succeed.
+_DEAD_ENDS = {
+    r"No bootable option|starting Boot\w+ \"(UiApp|EFI )": "firmware found nothing to boot",
+    r"\(XEN\).* (Panic on CPU|FATAL TRAP|Manual reset required)": "Xen stopped",
+    r"Hardware Dom\d+ (halted|crashed|shutdown)|System halted": "the host halted",
+    r"Kernel panic": "Sdom0's kernel panicked",
+    r"You are in emergency mode": "Sdom0 could not start its services",
+    r"(?s)\(XEN\) Xen version.*BdsDxe: ": "the host restarted",
+}
+
+
+class Host:
+    def __init__(self, lab: Path, build: Build, name: str, ports: Ports) -> None:
+        self.name = name
+        self.number = int(name.removeprefix("h"))
+        self.folder = lab / name
+        self.ports = ports
+        self.serial_log = self.folder / "serial.log"
+        self._build = build
+        self._qemu = Daemon(self.folder, "qemu")
+        self._swtpm = Daemon(self.folder, "swtpm")
+
+    @property
+    def address(self) -> str:
+        return f"127.0.0.1:{self.ports.ssc}"
+
+    def is_running(self) -> bool:
+        return self._qemu.pid() is not None
+
+    def create(self, stock: bool) -> None:
+        """Make the host's folder, whole or not at all."""
+        build, draft = self._build, self.folder.with_suffix(".new")
+        shutil.rmtree(draft, ignore_errors=True)
+        (draft / "esp/EFI/BOOT").mkdir(parents=True)
+        shutil.copyfile(build.efi_image(stock), draft / "esp/EFI/BOOT/BOOTX64.EFI")
+        shutil.copyfile(build.file("root/usr/share/OVMF/OVMF_VARS_4M.fd"), draft / "vars.fd")
+        tpm.manufacture(build, self.folder.parent, draft / "tpm")
+        disks.make_root_disk(build, draft / "disk.img", identity.make(build, draft, self.number))
+        draft.rename(self.folder)
+
+    def choose_ports(self) -> None:
+        """Keep the last ports where they are still free, since tenants remember addresses."""
+        with _listener(self.ports.ssh) as ssh, _listener(self.ports.ssc) as ssc:
+            self.ports.ssh, self.ports.ssc = ssh.getsockname()[1], ssc.getsockname()[1]
+
+    def power_on(self, settings: Settings, network: Network) -> None:
+        self.power_off()
+        disks.pack_esp(self._build, self.folder / "esp", self.folder / "esp.img")
+        if self.serial_log.exists():
+            self.serial_log.replace(self.folder / "serial.previous.log")
+        tap = network.plug(self.name)
+        try:
+            self._swtpm.start(tpm.command(self._build), (self.folder / tpm.SOCKET).exists)
+            qemu = machine.command(self._build, settings, self.number, self.ports, tap)
+            self._qemu.start(qemu, self.serial_log.exists, pass_fds=[tap])
+        finally:
+            os.close(tap)
+
+    def power_off(self) -> None:
+        # The shared ssh connection ends by itself, with QEMU's side of it.
+        self._qemu.stop()
+        self._swtpm.stop()
+        for leftover in (tpm.SOCKET, "ssh.sock"):
+            (self.folder / leftover).unlink(missing_ok=True)
+
+    def wait_for_ssh(self) -> None:
+        """Return once sshd greets us; fail as soon as it never will."""
+        deadline = time.monotonic() + _BOOT_SECONDS
+        # QEMU accepts a connection whether or not the host hears of it, and a slow sshd looks
+        # the same as none. So keep calling, and leave the last few calls open.
+        calls: deque[socket.socket] = deque()
+        try:
+            while True:
+                with contextlib.suppress(OSError):
+                    calls.append(socket.create_connection(("127.0.0.1", self.ports.ssh), 1))
+                if len(calls) > 8:
+                    calls.popleft().close()
+                if _greeted(calls, seconds=1.5):
+                    return
+                if cause := self._dead_end():
+                    raise self.failure(f"did not boot: {cause}")
+                if time.monotonic() > deadline:
+                    raise self.failure(f"did not answer within {_BOOT_SECONDS} s")
+        finally:
+            for call in calls:
+                call.close()
+
+    def _dead_end(self) -> str | None:
+        if not self.is_running():
+            return f"QEMU exited. {self._qemu.log.read_text()}".strip()
+        if self._swtpm.pid() is None:
+            return f"its TPM exited. {self._swtpm.log.read_text()}".strip()
+        # A host that has been up before has the lines of earlier boots in its log.
+        if (self.folder / "ssh.sock").exists():
+            return None
+        serial = self._serial()
+        return next((why for sign, why in _DEAD_ENDS.items() if re.search(sign, serial)), None)
+
+    def _serial(self) -> str:
+        return _ESCAPES.sub("", self.serial_log.read_bytes().decode(errors="replace"))
+
+    def failure(self, what: str) -> LabError:
+        tail = "\n".join(self._serial().strip().splitlines()[-_TAIL_LINES:])
+        return LabError(
+            f"{self.name} {what}\n\n{tail}\n\nThe whole log is {self.serial_log}. "
+            f"To start the host afresh, run `ssc-lab kill {self.name}`, then `ssc-lab up`."
+        )
+
+    def ssh(self, *words: str) -> list[str]:
+        """A command line to run in the host's folder, where the shared connection's socket is."""
+        options = ["-F", "ssh_config", "-p", str(self.ports.ssh)]
+        return [*self._build.tool("ssh"), *options, "--", self.name, *words]
+
+    def run(self, purpose: str, script: str) -> str:
+        return run(purpose, self.ssh("sh", "-es"), stdin=script, cwd=self.folder)
+
+
+def _listener(preferred: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", preferred))
+    except OSError:
+        return socket.create_server(("127.0.0.1", 0))
+
+
+def _greeted(calls: deque[socket.socket], seconds: float) -> bool:
+    """Wait for sshd's greeting on any of the calls, and drop those that end without it."""
+    until = time.monotonic() + seconds
+    while (left := until - time.monotonic()) > 0:
+        for call in select.select(calls, [], [], left)[0]:
+            with contextlib.suppress(OSError):
+                if call.recv(4) == b"SSH-":
+                    return True
+            calls.remove(call)
+            call.close()
+    return False

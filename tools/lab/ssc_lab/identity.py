@@ -1,0 +1,72 @@
+"""What sets one host's Sdom0 apart from the released image: its name, keys and addresses."""
+
+from pathlib import Path
+
+from ssc_lab import machine, network
+from ssc_lab.build import Build
+from ssc_lab.errors import run
+
+BRIDGE = "xenbr0"
+
+_SSHD = """\
+AuthorizedKeysFile /etc/ssh/lab_authorized_keys .ssh/authorized_keys
+# Every `ssc-lab ssh` is a session of one shared connection.
+MaxSessions 100
+UsePAM no
+"""
+
+_SSH = """\
+User root
+HostName 127.0.0.1
+HostKeyAlias host
+IdentityFile ssh_key
+IdentitiesOnly yes
+IdentityAgent none
+UserKnownHostsFile known_hosts
+StrictHostKeyChecking yes
+BatchMode yes
+LogLevel ERROR
+KexAlgorithms curve25519-sha256
+Ciphers aes128-gcm@openssh.com
+ControlMaster auto
+ControlPath ssh.sock
+ControlPersist yes
+ConnectTimeout 60
+"""
+
+
+def make(build: Build, folder: Path, number: int) -> dict[str, str]:
+    """Write our side of ssh into the host's folder, and return the files for its disk."""
+    _, client_public = _key_pair(build, folder / "ssh_key")
+    host_private, host_public = _key_pair(build, folder / "host_key")
+    (folder / "known_hosts").write_text(f"host {host_public}")
+    (folder / "ssh_config").write_text(_SSH)
+    static = "LinkLocalAddressing=no\nIPv6AcceptRA=no\n"
+    return {
+        "/etc/hostname": f"h{number}\n",
+        "/etc/ssh/ssh_host_ed25519_key": host_private,
+        "/etc/ssh/lab_authorized_keys": client_public,
+        "/etc/ssh/sshd_config.d/lab.conf": _SSHD,
+        # These addresses are fixed in QEMU's user network.
+        "/etc/systemd/network/10-management.network": (
+            f"[Match]\nPermanentMACAddress={machine.management_mac(number)}\n\n"
+            f"[Network]\n{static}Address=10.0.2.15/24\nGateway=10.0.2.2\nDNS=10.0.2.3\n"
+        ),
+        "/etc/systemd/network/10-uplink.network": (
+            f"[Match]\nPermanentMACAddress={machine.uplink_mac(number)}\n\n"
+            f"[Network]\nBridge={BRIDGE}\n"
+        ),
+        f"/etc/systemd/network/10-{BRIDGE}.netdev": (
+            f"[NetDev]\nName={BRIDGE}\nKind=bridge\nMACAddress={machine.uplink_mac(number)}\n"
+        ),
+        f"/etc/systemd/network/10-{BRIDGE}.network": (
+            f"[Match]\nName={BRIDGE}\n\n[Network]\n{static}ConfigureWithoutCarrier=yes\n"
+            f"Address={network.uplink_address(number)}/24\n"
+        ),
+    }
+
+
+def _key_pair(build: Build, file: Path) -> tuple[str, str]:
+    options = ["-q", "-t", "ed25519", "-N", "", "-C", "ssc-lab", "-f", str(file)]
+    run("make an ssh key", [*build.tool("ssh-keygen"), *options])
+    return file.read_text(), file.with_suffix(".pub").read_text()

@@ -1,0 +1,67 @@
+"""The emulated hardware of a host, as QEMU's command line. Paths are in the host's folder."""
+
+from ssc_lab import tpm
+from ssc_lab.build import Build
+from ssc_lab.state import Ports, Settings
+
+SSC_PORT = 7443
+# More emulated CPUs than real ones make every boot several times slower.
+_CPUS_IN_ALL = 2
+# Without these, a virtio device would bypass the IOMMU.
+_VIRTIO = "disable-legacy=on,iommu_platform=on"
+
+
+def management_mac(number: int) -> str:
+    return f"52:54:00:00:00:{number:02x}"
+
+
+def uplink_mac(number: int) -> str:
+    return f"52:54:00:00:01:{number:02x}"
+
+
+def command(build: Build, settings: Settings, number: int, ports: Ports, tap: int) -> list[str]:
+    firmware = str(build.file("root/usr/share/OVMF/OVMF_CODE_4M.fd").resolve()).replace(",", ",,")
+    cache = "writeback" if settings.durable else "unsafe"
+    forwards = ",".join(
+        f"hostfwd=tcp:127.0.0.1:{outside}-:{inside}"
+        for outside, inside in ((ports.ssh, 22), (ports.ssc, SSC_PORT))
+    )
+    restrict = "off" if settings.internet else "on"
+    options = [
+        ("-accel", "tcg,thread=multi"),
+        ("-machine", "q35,sata=off,smbus=off,i8042=off,vmport=off,smm=off"),
+        # QEMU loses remapped interrupts in x2APIC mode, and faults on the MWAIT of Xen's idle
+        # loop. Hiding both here lets the lab boot the very image that hardware does.
+        ("-cpu", "max,x2apic=off,monitor=off"),
+        ("-smp", str(max(1, _CPUS_IN_ALL // len(settings.hosts)))),
+        ("-m", f"{settings.memory_mib}M"),
+        ("-display", "none"),
+        ("-serial", "file:serial.log"),
+        # The IOMMU must come before the devices behind it.
+        ("-device", "intel-iommu,intremap=on,eim=off"),
+        ("-drive", f"if=pflash,format=raw,readonly=on,file={firmware}"),
+        ("-drive", "if=pflash,format=raw,file=vars.fd"),
+        *(
+            ("-fw_cfg", f"name=opt/org.tianocore/{feature},string=no")
+            for feature in ("IPv4PXESupport", "IPv6PXESupport", "IPv4Support", "IPv6Support")
+        ),
+        ("-chardev", f"socket,id=swtpm,path={tpm.SOCKET}"),
+        ("-tpmdev", "emulator,id=tpm,chardev=swtpm"),
+        ("-device", "tpm-tis,tpmdev=tpm"),
+        # Firmware tries disks in this order. `bootindex` would overwrite the order in vars.fd.
+        ("-drive", f"if=none,id=esp,format=raw,cache={cache},file=esp.img"),
+        ("-device", f"virtio-blk-pci,drive=esp,{_VIRTIO}"),
+        ("-drive", f"if=none,id=root,format=raw,cache={cache},discard=unmap,file=disk.img"),
+        ("-device", f"virtio-blk-pci,drive=root,{_VIRTIO}"),
+        ("-netdev", f"user,id=management,ipv6=off,restrict={restrict},{forwards}"),
+        ("-device", _nic("management", management_mac(number))),
+        ("-netdev", f"tap,id=uplink,fd={tap}"),
+        ("-device", _nic("uplink", uplink_mac(number))),
+    ]
+    qemu = build.tool(build.file("qemu/qemu-system-x86_64").resolve())
+    return [*qemu, "-nodefaults", "-no-user-config", *(word for pair in options for word in pair)]
+
+
+def _nic(netdev: str, mac: str) -> str:
+    # An option ROM would be measured into PCR 2.
+    return f"virtio-net-pci,netdev={netdev},mac={mac},romfile=,{_VIRTIO}"
