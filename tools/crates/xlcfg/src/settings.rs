@@ -52,6 +52,9 @@ impl Settings {
     pub fn list(&mut self, key: &str, most: usize) -> Result<Vec<Located<String>>, Error> {
         let Some(Located { value, place }) = self.values.remove(key) else { return Ok(Vec::new()) };
         match value {
+            Value::Text(text) if text.trim_start().starts_with('[') => {
+                Err(place.error(format!("`{key}` is a list: remove the quotes around `[` and `]`")))
+            }
             Value::Text(text) => {
                 Err(place.error(format!("`{key}` is a list: write {key} = [ {text:?} ]")))
             }

@@ -110,6 +110,7 @@ fn mistakes_name_their_line_and_the_fix() {
     assert_refused("vif = [ ''\n'' ]", 6, "put `,`");
     assert_refused("vif = [ '',\nvcpus = 1", 5, "add `]`");
     assert_refused("vif = 'ip=10.0.0.1'", 5, "is a list");
+    assert_refused("vif = \"[ '' ]\"", 5, "remove the quotes");
     assert_refused("name += [ 'x' ]", 5, "a list to a list");
     assert_refused("on_crash = 'explode'", 5, "\"destroy\" or \"restart\"");
     assert_refused(&format!("x = {}", "[".repeat(100_000)), 5, "nested");
