@@ -1,0 +1,262 @@
+//! The command line. It follows `xl` wherever `xl` has the verb.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+use ssc_proto::Name;
+use ssc_proto::units::parse_size;
+use ssc_xlcfg::Format;
+
+use crate::local::disk::SECTOR;
+
+/// Runs your VMs on a host whose operator cannot read them
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Your key, trust roots and logins are in $SSC_HOME (default ~/.config/ssc).\n\n\
+        Example:\n  ssc init\n  ssc trust add provider.trust\n  ssc login host.example\n  \
+        ssc create -c web.cfg"
+)]
+pub struct Cli {
+    /// Use this host's login, rather than the latest
+    #[arg(long, global = true, env = "SSC_HOST", value_name = "ADDRESS")]
+    pub host: Option<String>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+fn example(arguments: &str) -> String {
+    format!("Example:\n  ssc {arguments}")
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make your key, unless you have one
+    #[command(after_help = example("init"))]
+    Init,
+    /// Show your key
+    #[command(subcommand, after_help = example("key public"))]
+    Key(KeyCommand),
+    /// Choose the providers whose hosts you accept
+    #[command(subcommand, after_help = example("trust add provider.trust"))]
+    Trust(TrustCommand),
+    /// Attest a host, and open your Udom0 on it
+    #[command(after_help = example("login host.example"))]
+    Login {
+        /// HOST[:PORT], or a name in $SSC_HOME/hosts [default: $SSC_ADDRESS, then the last host]
+        address: Option<String>,
+    },
+    /// Forget the login; your VMs keep running
+    #[command(after_help = example("logout"))]
+    Logout,
+    /// Attest the host afresh, and show what a VM was built from
+    #[command(after_help = example("attest web"))]
+    Attest {
+        /// A name or a domid
+        vm: Option<Name>,
+        #[command(flatten)]
+        style: Style,
+    },
+    /// Show the host, and your quotas on it
+    #[command(after_help = example("info"))]
+    Info(Style),
+    /// Check an xl.cfg file and the files that it names, without a host
+    #[command(after_help = example("check web.cfg --json"))]
+    Check {
+        #[command(flatten)]
+        config: ConfigFile,
+        #[command(flatten)]
+        style: Style,
+    },
+    /// Build and start a VM from an xl.cfg file
+    #[command(after_help = example("create -c web.cfg name=web2 memory=1024"))]
+    Create {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// Attach to its console
+        #[arg(short, long)]
+        console: bool,
+        /// Leave it paused
+        #[arg(short, long)]
+        paused: bool,
+        #[command(flatten)]
+        linger: Linger,
+    },
+    /// List your VMs
+    #[command(after_help = example("list --all"))]
+    List {
+        /// Only this one, by name or domid
+        vm: Option<Name>,
+        /// Also those that have died, and why
+        #[arg(short, long)]
+        all: bool,
+        #[command(flatten)]
+        style: Style,
+    },
+    /// Attach to a VM's console; Ctrl-] detaches
+    #[command(after_help = example("console web\n  echo uptime | ssc console web"))]
+    Console {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        linger: Linger,
+    },
+    /// Print a VM's latest console output, also after its death
+    #[command(after_help = example("dmesg web"))]
+    Dmesg(Target),
+    /// Stop a VM's vCPUs
+    #[command(after_help = example("pause web"))]
+    Pause(Target),
+    /// Let a paused VM run
+    #[command(after_help = example("unpause web"))]
+    Unpause(Target),
+    /// Ask a guest to power off
+    #[command(after_help = example("shutdown -w web"))]
+    Shutdown {
+        #[command(flatten)]
+        target: Target,
+        /// Wait until it has
+        #[arg(short, long)]
+        wait: bool,
+    },
+    /// Ask a guest to reboot
+    #[command(after_help = example("reboot web"))]
+    Reboot(Target),
+    /// End a VM at once, or forget a dead one; its volumes stay
+    #[command(after_help = example("destroy web"))]
+    Destroy(Target),
+    /// Manage your disks on the host
+    #[command(subcommand, after_help = example("volume create data 10G"))]
+    Volume(VolumeCommand),
+}
+
+#[derive(Subcommand)]
+pub enum KeyCommand {
+    /// Print your public key, which the operator needs to admit you
+    #[command(after_help = example("key public > alice.pub"))]
+    Public,
+}
+
+#[derive(Subcommand)]
+pub enum TrustCommand {
+    /// Trust a provider, or take in its newer releases and revocations
+    #[command(after_help = example("trust add provider.trust"))]
+    Add {
+        /// The provider's trust file
+        file: PathBuf,
+    },
+    /// List the providers that you trust
+    #[command(after_help = example("trust list"))]
+    List(Style),
+}
+
+#[derive(Subcommand)]
+pub enum VolumeCommand {
+    /// Make a volume of zeroes
+    #[command(after_help = example("volume create data 10G"))]
+    Create {
+        name: Name,
+        /// With a unit, such as 512M or 10G
+        #[arg(value_parser = volume_size)]
+        size: u64,
+    },
+    /// Upload a disk image as a volume
+    #[command(after_help = example("volume import root debian.qcow2"))]
+    Import {
+        name: Name,
+        file: PathBuf,
+        /// The image's format [default: as its first bytes say]
+        #[arg(long, value_parser = image_format())]
+        format: Option<Format>,
+        /// Overwrite the volume if it exists
+        #[arg(long, visible_alias = "force")]
+        replace: bool,
+    },
+    /// Download a volume as a sparse raw image
+    #[command(after_help = example("volume export data backup.img"))]
+    Export {
+        name: Name,
+        file: PathBuf,
+        /// Overwrite the file if it exists
+        #[arg(long, visible_alias = "force")]
+        replace: bool,
+    },
+    /// Grow a volume that no VM is using
+    #[command(after_help = example("volume resize data 20G"))]
+    Resize {
+        name: Name,
+        /// The new size, with a unit
+        #[arg(value_parser = volume_size)]
+        size: u64,
+    },
+    /// List your volumes
+    #[command(after_help = example("volume list"))]
+    List(Style),
+    /// Delete a volume and its data
+    #[command(after_help = example("volume delete data"))]
+    Delete { name: Name },
+}
+
+#[derive(Args)]
+pub struct ConfigFile {
+    #[arg(value_name = "FILE.cfg")]
+    pub file: PathBuf,
+    /// Settings that override the file's
+    #[arg(value_name = "KEY=VALUE")]
+    pub overrides: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// A name or a domid
+    pub vm: Name,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Style {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Linger {
+    /// Once piped input has ended, leave the console when it has been quiet this long
+    #[arg(long = "linger", value_name = "SECONDS", default_value = "2", value_parser = seconds)]
+    pub quiet: Duration,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.0..=1e9).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds, such as 2 or 0.5")
+}
+
+fn volume_size(text: &str) -> Result<u64, String> {
+    match parse_size(text)? {
+        0 => Err("a volume cannot be empty: give a size such as 512M".into()),
+        size => Ok(size.next_multiple_of(SECTOR)),
+    }
+}
+
+fn image_format() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(["raw", "qcow2"])
+        .map(|name| if name == "raw" { Format::Raw } else { Format::Qcow2 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_command_has_an_example() {
+        let mut commands = vec![Cli::command()];
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains("Example:"), "{}", command.get_name());
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! `attest`, and the checks on what domB signs about a VM.
+
+use anyhow::Result;
+use serde_json::json;
+use ssc_crypto::{Nonce, Signed};
+use ssc_proto::spec::Measurement;
+use ssc_proto::tenant::{Request, VmOp};
+use ssc_proto::{Name, printable};
+
+use super::{login, vm};
+use crate::cli::Style;
+use crate::failure::Failure;
+use crate::home::Home;
+use crate::host::Udom0;
+use crate::output::{self, field};
+
+pub fn attest(home: &Home, udom0: &Udom0, vm: Option<Name>, style: Style) -> Result<()> {
+    let mut session = udom0.session.clone();
+    session.host = match same_host(home, udom0) {
+        Ok(host) => host,
+        Err(error) => {
+            // A host that cannot be reached has proved nothing against itself.
+            if error.downcast_ref().is_some_and(|failure: &Failure| failure.cause.is_none()) {
+                home.forget_session(&udom0.address)?;
+            }
+            return Err(error);
+        }
+    };
+    let measurement = match vm {
+        None => udom0.vms().map(|_| None)?,
+        Some(vm) => {
+            let (name, nonce) = (vm::resolve(udom0, vm)?, Nonce::fresh());
+            let signed = udom0.call(Request::Vm(VmOp::Attest { name: name.clone(), nonce }))?;
+            Some(authentic(udom0, &signed, &name, nonce)?)
+        }
+    };
+    if style.json {
+        let (host, udom0_key) = (session.host, session.tls_key);
+        return output::json(&json!({ "host": host, "udom0_key": udom0_key, "vm": measurement }));
+    }
+    login::show(&session)?;
+    measurement.iter().try_for_each(show)
+}
+
+fn same_host(home: &Home, udom0: &Udom0) -> Result<ssc_attest::AttestedHost> {
+    let host = login::attest_host(home, &udom0.address)?;
+    let (expected, actual) = (udom0.session.host.domb_key, host.domb_key);
+    if actual != expected {
+        anyhow::bail!(Failure::distrust(format_args!(
+            "this is not the domB that you logged in to\n  expected  {expected}\n  actual    \
+             {actual}\nThe host has rebooted, or another has answered: run `ssc login` again."
+        )));
+    }
+    Ok(host)
+}
+
+/// The measurement, if the attested domB has just signed it about this tenant's VM of this name.
+pub fn authentic(
+    udom0: &Udom0,
+    signed: &Signed<Measurement>,
+    name: &Name,
+    nonce: Nonce,
+) -> Result<Measurement, Failure> {
+    let why = match signed.verify(&udom0.session.host.domb_key) {
+        Err(error) => error.to_string(),
+        Ok(stale) if stale.nonce != nonce => "the VM's measurement is replayed".into(),
+        Ok(other) if other.tenant != udom0.tenant() || other.name != *name => {
+            "the measurement is of another VM".into()
+        }
+        Ok(measurement) => return Ok(measurement),
+    };
+    Err(Failure::distrust(format_args!("{why}\nDo not use this host; tell the provider.")))
+}
+
+fn show(vm: &Measurement) -> Result<()> {
+    let Measurement { name, domid, memory_mib, vcpus, kernel, .. } = vm;
+    field("VM", format_args!("{name}, domid {domid}, as measured and sealed by domB"))?;
+    field("Size", format_args!("memory {memory_mib} MiB, vCPUs {vcpus}"))?;
+    if vm.grub {
+        field("Kernel", format_args!("{kernel} (PVH GRUB; what it loads is not measured)"))?;
+    } else {
+        field("Kernel", kernel)?;
+        field("Ramdisk", vm.ramdisk.map_or("none".into(), |hash| hash.to_string()))?;
+        field("Cmdline", printable(&vm.cmdline))?;
+    }
+    for disk in &vm.disks {
+        let access = if disk.writable { "writable" } else { "read-only" };
+        let (vdev, volume) = (disk.vdev, &disk.volume);
+        field("Disk", format_args!("{vdev}, volume {volume}, {access} (contents not measured)"))?;
+    }
+    vm.vifs.iter().try_for_each(|vif| field("Vif", vif.mac))
+}

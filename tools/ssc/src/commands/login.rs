@@ -1,0 +1,96 @@
+//! `login` and `logout`.
+//!
+//! Each step vouches for the key of the next: the provider for the TPM's, the TPM for domB's, and
+//! domB for the TLS key of the tenant's Udom0. Nothing is stored until the last has been used.
+
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, bail};
+use ssc_attest::{AttestedHost, Evidence, Refusal, Trust};
+use ssc_crypto::{Nonce, SecretKey, Signed};
+use ssc_proto::front::{Request, Ticket, Udom0Report};
+use ssc_proto::tenant::{self, VmOp};
+use ssc_proto::{Cause, TenantId};
+
+use crate::failure::Failure;
+use crate::home::{Home, Logins, Session};
+use crate::host::{Udom0, ask};
+use crate::output::{field, say};
+
+pub fn login(home: &Home, address: Option<&str>) -> Result<()> {
+    let default = std::env::var("SSC_ADDRESS").ok().filter(|address| !address.is_empty());
+    let address = (home.address(address.or(default.as_deref()))?)
+        .context("no host is named: run `ssc login ADDRESS`")?;
+    let udom0 = match establish(home, &address) {
+        Ok(udom0) => udom0,
+        Err(error) => {
+            home.forget_session(&address)?;
+            return Err(error.context(format!("cannot log in to {address}")));
+        }
+    };
+    home.update(|logins: &mut Logins| {
+        logins.sessions.insert(address.clone(), udom0.session.clone());
+        logins.latest = Some(address.clone());
+    })?;
+    show(&udom0.session)?;
+    say(format_args!("Logged in to {address}."))
+}
+
+pub fn show(session: &Session) -> Result<()> {
+    say(&session.host)?;
+    field("Udom0", format_args!("TLS key {}, attested by domB for your key", session.tls_key))
+}
+
+fn establish(home: &Home, address: &str) -> Result<Udom0> {
+    let key = home.key()?;
+    let host = attest_host(home, address)?;
+    let report = open_udom0(address, &key, &host)?;
+    let session = Session { host, tls_key: report.tls_key };
+    let udom0 = Udom0 { address: address.into(), session, key };
+    udom0.vms()?;
+    Ok(udom0)
+}
+
+pub fn attest_host(home: &Home, address: &str) -> Result<AttestedHost> {
+    if home.load::<Trust>()?.is_empty() {
+        bail!(Refusal::NoTrustRoot);
+    }
+    let nonce = Nonce::fresh();
+    let evidence: Evidence = ask(address, &Request::Quote { nonce })?;
+    let verify = |trust: &mut Trust| trust.verify(&evidence, &nonce, SystemTime::now());
+    Ok(home.update(verify)?.map_err(Failure::distrust)?)
+}
+
+fn open_udom0(address: &str, key: &SecretKey, host: &AttestedHost) -> Result<Udom0Report, Failure> {
+    let (tenant, nonce) = (key.public(), Nonce::fresh());
+    let challenge = ask(address, &Request::Challenge { tenant: TenantId::from(&tenant) })?;
+    let ticket = Signed::new(&Ticket { domb: host.domb_key, challenge, nonce }, key);
+    let report: Signed<Udom0Report> = ask(address, &Request::Open { tenant, ticket })?;
+
+    let refuse =
+        |why: String| Failure::distrust(format!("{why}\nDo not use this host; tell the provider."));
+    let report = (report.verify(&host.domb_key))
+        .map_err(|error| refuse(format!("{error}, which is the attested domB's")))?;
+    if report.nonce != nonce {
+        return Err(refuse("domB's report on Udom0 is replayed: it has another nonce".into()));
+    }
+    if report.tenant != tenant {
+        return Err(refuse(format!("the Udom0 belongs to another key, {}", report.tenant)));
+    }
+    Ok(report)
+}
+
+pub fn logout(home: &Home, host: Option<&str>) -> Result<()> {
+    let udom0 = Udom0::resume(home, host)?;
+    let address = &udom0.address;
+    home.forget_session(address)?;
+    let remains = match udom0.call(tenant::Request::Vm(VmOp::Logout)) {
+        Ok(true) => "Your Udom0 has stopped, as no VM is running.",
+        Ok(false) => "Your VMs keep running.",
+        Err(Failure { cause: Some(Cause::NoUdom0), .. }) => "Your Udom0 had stopped already.",
+        Err(failure) => {
+            return Err(failure).context("the login is forgotten, but your Udom0 was not told");
+        }
+    };
+    say(format_args!("Logged out of {address}. {remains}"))
+}

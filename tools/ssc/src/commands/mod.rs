@@ -1,0 +1,9 @@
+pub mod attest;
+pub mod check;
+pub mod console;
+pub mod create;
+pub mod identity;
+pub mod list;
+pub mod login;
+pub mod vm;
+pub mod volume;

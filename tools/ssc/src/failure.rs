@@ -1,0 +1,73 @@
+//! A failure at a host, with the id by which its operator can find the request.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use ssc_proto::{Cause, Fault, RequestId};
+
+/// Every request of one command carries the same id.
+pub static REQUEST: LazyLock<RequestId> = LazyLock::new(RequestId::fresh);
+
+#[derive(Debug)]
+pub struct Failure {
+    text: String,
+    /// None if it is we who refuse the host.
+    pub cause: Option<Cause>,
+}
+
+impl Failure {
+    pub fn new(cause: Cause, text: impl fmt::Display) -> Self {
+        Self { text: text.to_string(), cause: Some(cause) }
+    }
+
+    pub fn distrust(text: impl fmt::Display) -> Self {
+        Self { text: text.to_string(), cause: None }
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::new(fault.cause, format_args!("{fault}\n{}", next_step(fault.cause)))
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Fault::from(error).into()
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = self.cause.map_or("not-attested".into(), |cause| cause.to_string());
+        write!(f, "{}\n(request {}, cause {cause})", self.text, *REQUEST)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+pub fn next_step(cause: Cause) -> &'static str {
+    use Cause::*;
+    match cause {
+        UnknownTenant => "Ask the operator to admit the key that `ssc key public` prints.",
+        BadSignature => "Run `ssc login` again.",
+        NoUdom0 => "Your login is no longer good: run `ssc login` to log in again.",
+        NotEnrolled => "Ask the operator to have the provider enrol this host.",
+        NotFound => "`ssc list --all` and `ssc volume list` show what you have.",
+        DuplicateName => "Choose another name, or remove what has this one.",
+        InUse => "Shut down the VM that uses it, and try again.",
+        WrongState => "`ssc list --all` shows the state of each VM.",
+        OverQuota => "`ssc info` shows your quotas: free something, or ask the operator for more.",
+        OutOfMemory => "Give the VM less `memory`, or stop another.",
+        OutOfSpace => "Delete a volume, or ask the operator for more space.",
+        OutOfAddresses => "Stop a VM that has an address, or ask the operator for more.",
+        OverLimit => "Bring the request within that limit.",
+        BadKernel => "Check that `kernel` is a whole x86-64 bzImage or ELF file that supports PVH.",
+        ImageMissing | ImageChanged => {
+            "Run `ssc create` again, which sends a good copy. If this recurs, tell the provider."
+        }
+        Unreachable => "Check the host and the network, and try again.",
+        BadRequest => "If the request was sound, check that ssc and the host are of one release.",
+        HostNotReady | Device | Internal | Unknown => "Give the operator the request id.",
+    }
+}

@@ -1,0 +1,114 @@
+//! Connections to a host's front port, and through its relay to the tenant's Udom0.
+
+use std::io;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use ssc_crypto::{SecretKey, tls};
+use ssc_proto::tenant::{Request, StoreOp, Vm, VmOp, Volume};
+use ssc_proto::{Cause, Fault, TenantId, front, wire};
+
+use crate::failure::{Failure, REQUEST};
+use crate::home::{Home, Logins, Session};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Long enough for an emulated host to build a VM.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
+const LAST_WORD_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub type Stream = tls::Stream<TcpStream>;
+
+/// Asks the node agent, whose word alone proves nothing.
+pub fn ask<T: DeserializeOwned>(address: &str, request: &front::Request) -> Result<T, Failure> {
+    Ok(wire::call(&mut connect(address)?, *REQUEST, request)?)
+}
+
+fn connect(address: &str) -> Result<TcpStream, Failure> {
+    let attempt = || {
+        let mut outcome = Err(io::Error::other("the name has no address"));
+        for candidate in address.to_socket_addrs()? {
+            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT));
+        }
+        let socket = outcome?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
+        Ok(socket)
+    };
+    attempt().map_err(|error: io::Error| {
+        Fault::new(Cause::Unreachable, format!("cannot connect to {address}: {error}")).into()
+    })
+}
+
+/// The tenant's attested Udom0 on one host.
+pub struct Udom0 {
+    pub address: String,
+    pub session: Session,
+    pub key: SecretKey,
+}
+
+impl Udom0 {
+    /// Takes up a stored login, without connecting.
+    pub fn resume(home: &Home, host: Option<&str>) -> Result<Self> {
+        let key = home.key()?;
+        let address = home.address(host)?.context("not logged in: run `ssc login ADDRESS`")?;
+        let session = (home.load::<Logins>()?.sessions.remove(&address))
+            .with_context(|| format!("not logged in to this host: run `ssc login {address}`"))?;
+        Ok(Self { address, session, key })
+    }
+
+    pub fn tenant(&self) -> TenantId {
+        TenantId::from(&self.key.public())
+    }
+
+    pub fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, Failure> {
+        let (reply, mut stream) = self.open(request)?;
+        let _ = stream.shutdown();
+        Ok(reply)
+    }
+
+    /// Returns the first reply, and the stream for whatever follows it.
+    pub fn open<T: DeserializeOwned>(&self, request: Request) -> Result<(T, Stream), Failure> {
+        let mut stream = self.secure_stream()?;
+        if matches!(request, Request::Vm(VmOp::Shutdown { wait: true, .. })) {
+            stream.get_ref().set_read_timeout(None)?;
+        }
+        Ok((wire::call(&mut stream, *REQUEST, &request)?, stream))
+    }
+
+    pub fn vms(&self) -> Result<Vec<Vm>, Failure> {
+        self.call(Request::Vm(VmOp::List))
+    }
+
+    pub fn volumes(&self) -> Result<Vec<Volume>, Failure> {
+        self.call(Request::Store(StoreOp::Volumes))
+    }
+
+    fn secure_stream(&self) -> Result<Stream, Failure> {
+        let mut socket = connect(&self.address)?;
+        wire::call::<()>(&mut socket, *REQUEST, &front::Request::Relay { tenant: self.tenant() })?;
+        let endpoint = tls::Endpoint::new(&self.key, self.session.tls_key);
+        endpoint.and_then(|endpoint| endpoint.connect(socket)).map_err(|error| match error {
+            tls::Error::WrongKey { .. } => Failure::distrust(format_args!(
+                "the relay presented another key: {error}\nNothing was sent to it. If the host or \
+                 your Udom0 has restarted, run `ssc login` to log in again. If the login fails \
+                 likewise, the connection is being intercepted: tell the provider."
+            )),
+            _ => Failure::new(
+                Cause::Unreachable,
+                format_args!("{error}\nYour Udom0 may have stopped: run `ssc login` again."),
+            ),
+        })
+    }
+}
+
+/// Why an upload broke off. A host that refuses one says why before it hangs up.
+pub fn broken_upload(stream: &mut Stream, error: io::Error) -> Failure {
+    let _ = stream.get_ref().set_read_timeout(Some(LAST_WORD_TIMEOUT));
+    match wire::receive::<Result<(), Fault>>(stream) {
+        Ok(Err(fault)) => fault.into(),
+        _ => error.into(),
+    }
+}

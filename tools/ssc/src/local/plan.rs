@@ -1,0 +1,157 @@
+//! A VM's configuration together with the files that it names, all checked.
+
+use std::fs::File;
+use std::io::{self, Read};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ssc_crypto::{Digest, ImageKey, SecretKey};
+use ssc_proto::spec::{self, MAX_KERNEL, MAX_RAMDISK, Spec};
+use ssc_proto::units::format_size;
+use ssc_proto::{Mac, Name};
+use ssc_xlcfg::{Config, LocalFile, Source};
+
+use super::disk::DiskImage;
+
+pub struct Plan {
+    pub config: Config,
+    /// None under GRUB.
+    pub kernel: Option<BootImage>,
+    pub ramdisk: Option<BootImage>,
+    /// One for each of `config.disks`.
+    pub backings: Vec<Backing>,
+}
+
+pub enum Backing {
+    Volume(Name),
+    Image(DiskImage),
+}
+
+/// Read once and kept: its key comes from its hash, and must never encrypt other bytes.
+pub struct BootImage {
+    pub role: &'static str,
+    pub bytes: Vec<u8>,
+    pub sha256: Digest,
+}
+
+impl Plan {
+    pub fn new(config: Config) -> Result<Self> {
+        let (kernel, ramdisk) = match &config.boot {
+            ssc_xlcfg::Boot::Grub => (None, None),
+            ssc_xlcfg::Boot::Kernel { kernel, ramdisk, .. } => (Some(kernel), ramdisk.as_ref()),
+        };
+        let read = |role, file: Option<&LocalFile>, limit| {
+            file.map(|file| BootImage::read(role, file, limit).context(file.place.clone()))
+                .transpose()
+        };
+        let kernel = read("kernel", kernel, MAX_KERNEL)?;
+        let ramdisk = read("ramdisk", ramdisk, MAX_RAMDISK)?;
+        let backings = config.disks.iter().map(|disk| match &disk.source {
+            Source::Volume(name) => Ok(Backing::Volume(name.clone())),
+            Source::Image { path, format } => {
+                DiskImage::open(path, *format).map(Backing::Image).context(disk.place.clone())
+            }
+        });
+        let backings = backings.collect::<Result<_>>()?;
+        let plan = Self { config, kernel, ramdisk, backings };
+        plan.refuse_shared_writes()?;
+        // No limit depends on the key, so this needs none of the tenant's.
+        plan.spec(&SecretKey::generate()).check()?;
+        Ok(plan)
+    }
+
+    /// The request to domB, in which each local image has its writable volume's name.
+    pub fn spec(&self, key: &SecretKey) -> Spec {
+        let config = &self.config;
+        let boot = match &self.kernel {
+            None => spec::Boot::Grub,
+            Some(kernel) => spec::Boot::Kernel {
+                kernel: kernel.describe(key),
+                ramdisk: self.ramdisk.as_ref().map(|ramdisk| ramdisk.describe(key)),
+                cmdline: self.cmdline().into(),
+            },
+        };
+        let disks = config.disks.iter().zip(&self.backings).map(|(disk, backing)| spec::Disk {
+            vdev: disk.vdev,
+            volume: match backing {
+                Backing::Volume(name) => name.clone(),
+                Backing::Image(image) => image.volume_name(key, ""),
+            },
+            writable: disk.writable,
+            cdrom: disk.cdrom,
+        });
+        let vifs = config.vifs.iter().enumerate().map(|(index, vif)| {
+            let [a, b, c, ..] = key.derive("MAC", format!("{}/{index}", config.name).as_bytes());
+            spec::Vif { mac: vif.mac.unwrap_or(Mac::xen([a, b, c])), ip: vif.ip }
+        });
+        Spec {
+            name: config.name.clone(),
+            memory_mib: config.memory_mib,
+            vcpus: config.vcpus,
+            boot,
+            disks: disks.collect(),
+            vifs: vifs.collect(),
+            on_poweroff: config.on_poweroff,
+            on_reboot: config.on_reboot,
+            on_crash: config.on_crash,
+            on_watchdog: config.on_watchdog,
+        }
+    }
+
+    pub fn cmdline(&self) -> &str {
+        match &self.config.boot {
+            ssc_xlcfg::Boot::Kernel { cmdline, .. } => cmdline,
+            ssc_xlcfg::Boot::Grub => "",
+        }
+    }
+
+    /// `Spec::check` refuses this too, but knows no lines.
+    fn refuse_shared_writes(&self) -> Result<()> {
+        let disks: Vec<_> = self.config.disks.iter().zip(&self.backings).collect();
+        for (index, (disk, backing)) in disks.iter().enumerate() {
+            for (earlier, earlier_backing) in &disks[..index] {
+                let same = match (backing, earlier_backing) {
+                    (Backing::Volume(a), Backing::Volume(b)) => a == b,
+                    (Backing::Image(a), Backing::Image(b)) => a.path() == b.path(),
+                    _ => false,
+                };
+                ensure!(
+                    !(same && (disk.writable || earlier.writable)),
+                    "{}: {} has the same target as {}: give each its own, or make both read-only",
+                    disk.place,
+                    disk.vdev,
+                    earlier.vdev
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+impl BootImage {
+    fn read(role: &'static str, file: &LocalFile, limit: u64) -> Result<Self> {
+        let name = file.path.display();
+        let read = || {
+            if !file.path.metadata()?.is_file() {
+                return Err(io::Error::other("it is not a file"));
+            }
+            let mut bytes = Vec::new();
+            File::open(&file.path)?.take(limit + 1).read_to_end(&mut bytes)?;
+            Ok(bytes)
+        };
+        let bytes = read().map_err(|error| {
+            anyhow!(
+                "cannot read the {role} {name}: {error}\nPaths are on this machine, relative to \
+                 the .cfg file's folder."
+            )
+        })?;
+        ensure!(!bytes.is_empty(), "the {role} {name} is empty: get a whole copy");
+        let most = format_size(limit);
+        ensure!(bytes.len() as u64 <= limit, "the {role} {name} is too large: keep it to {most}");
+        Ok(Self { role, sha256: Digest::of(&bytes), bytes })
+    }
+
+    pub fn describe(&self, key: &SecretKey) -> spec::Image {
+        let key = ImageKey::derive(key, &self.sha256);
+        spec::Image { sha256: self.sha256, size: self.bytes.len() as u64, key }
+    }
+}

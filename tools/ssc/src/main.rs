@@ -1,0 +1,77 @@
+//! `ssc`, the tenant's tool.
+//!
+//! [`local`] reads the tenant's own files and [`home`] keeps its state. [`host`] is the only way to
+//! the network, and [`output`] the only way by which a host's words reach the screen, apart from
+//! the console.
+
+mod cli;
+mod commands;
+mod failure;
+mod home;
+mod host;
+mod local;
+mod output;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use ssc_proto::tenant::{Request, VmOp};
+
+use cli::{Cli, Command, KeyCommand, TrustCommand};
+use commands::{attest, check, console, create, identity, list, login, vm, volume};
+use home::Home;
+use host::Udom0;
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::error(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Cli { host, command }: Cli) -> Result<()> {
+    let home = Home::locate;
+    let host = host.as_deref().filter(|host| !host.is_empty());
+    let udom0 = || Udom0::resume(&home()?, host);
+    match command {
+        Command::Init => identity::init(&home()?),
+        Command::Key(KeyCommand::Public) => output::say(home()?.key()?.public()),
+        Command::Trust(TrustCommand::Add { file }) => identity::add_trust(&home()?, &file),
+        Command::Trust(TrustCommand::List(style)) => identity::list_trust(&home()?, style),
+        Command::Login { address } => login::login(&home()?, address.as_deref().or(host)),
+        Command::Logout => login::logout(&home()?, host),
+        Command::Attest { vm, style } => attest::attest(&home()?, &udom0()?, vm, style),
+        Command::Info(style) => list::info(&udom0()?, style),
+        Command::Check { config, style } => check::check(&config, style),
+        Command::Create { config, console, paused, linger } => {
+            let plan = check::plan(&config)?;
+            let udom0 = udom0()?;
+            create::create(&udom0, &plan, paused)?;
+            if console { console::attach(&udom0, plan.config.name, linger) } else { Ok(()) }
+        }
+        Command::List { vm, all, style } => list::list(&udom0()?, vm, all, style),
+        Command::Console { target, linger } => {
+            let udom0 = udom0()?;
+            console::attach(&udom0, vm::resolve(&udom0, target.vm)?, linger)
+        }
+        Command::Dmesg(target) => vm::dmesg(&udom0()?, target.vm),
+        Command::Pause(target) => vm::order(&udom0()?, target.vm, |name| Request::Pause { name }),
+        Command::Unpause(target) => {
+            vm::order(&udom0()?, target.vm, |name| Request::Unpause { name })
+        }
+        Command::Shutdown { target, wait } => {
+            vm::order(&udom0()?, target.vm, |name| Request::Vm(VmOp::Shutdown { name, wait }))
+        }
+        Command::Reboot(target) => {
+            vm::order(&udom0()?, target.vm, |name| Request::Vm(VmOp::Reboot { name }))
+        }
+        Command::Destroy(target) => {
+            vm::order(&udom0()?, target.vm, |name| Request::Vm(VmOp::Destroy { name }))
+        }
+        Command::Volume(command) => volume::run(&udom0()?, command),
+    }
+}

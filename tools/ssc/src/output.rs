@@ -1,0 +1,121 @@
+//! Results go to standard output, and all else to standard error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use ssc_proto::printable;
+
+/// Returns whether anyone is still reading. That nobody is, as after `| head`, is no failure.
+pub fn write(bytes: &[u8]) -> Result<bool> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        outcome => outcome.map(|()| true).context("cannot write to standard output"),
+    }
+}
+
+pub fn say(text: impl Display) -> Result<()> {
+    write(harmless(text).as_bytes()).map(drop)
+}
+
+pub fn json(value: &impl serde::Serialize) -> Result<()> {
+    // JSON escapes only the first 32 control characters, and a terminal obeys the later ones too.
+    let escape = |c: char| match c {
+        '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", u32::from(c)),
+        _ => c.into(),
+    };
+    let text: String = serde_json::to_string_pretty(value)?.chars().map(escape).collect();
+    write((text + "\n").as_bytes()).map(drop)
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [_; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));
+        say(cells.collect::<Vec<_>>().join("  ").trim_end())
+    })
+}
+
+/// One line of a report, aligned with those of `AttestedHost`.
+pub fn field(label: &str, value: impl Display) -> Result<()> {
+    say(format_args!("{label:9} {value}"))
+}
+
+pub fn notice(text: impl Display) {
+    remark("notice", text);
+}
+
+pub fn warning(text: impl Display) {
+    remark("warning", text);
+}
+
+pub fn error(error: &anyhow::Error) {
+    remark("error", format_args!("{error:#}"));
+}
+
+fn remark(level: &str, text: impl Display) {
+    let _ = io::stderr().write_all(harmless(format_args!("{level}: {text}")).as_bytes());
+}
+
+fn harmless(text: impl Display) -> String {
+    text.to_string().lines().map(|line| printable(line) + "\n").collect()
+}
+
+/// Drawn only on a terminal, and cleared when dropped.
+pub fn progress(what: String, bytes: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left");
+    ProgressBar::new(bytes)
+        .with_style(style.expect("the template is well formed"))
+        .with_message(printable(&what))
+        .with_finish(ProgressFinish::AndClear)
+}
+
+/// A guest's log with its colours, tabs and line ends, and nothing else that a terminal obeys.
+pub fn colours_only(log: &[u8]) -> String {
+    let log = String::from_utf8_lossy(log);
+    let mut chars = log.chars().peekable();
+    let mut kept = String::new();
+    while let Some(c) = chars.next() {
+        if c != '\x1b' {
+            kept.extend(Some(c).filter(|c| !c.is_control() || "\n\t".contains(*c)));
+        } else if chars.next_if_eq(&'[').is_some() {
+            let parameters: String =
+                std::iter::from_fn(|| chars.next_if(|c| (' '..='?').contains(c))).collect();
+            let is_colour = chars.next_if(|c| ('@'..='~').contains(c)) == Some('m')
+                && parameters.chars().all(|c| c.is_ascii_digit() || ";:".contains(c));
+            if is_colour {
+                kept.extend(["\x1b[", &parameters, "m"]);
+            }
+        } else if chars.next_if(|c| "]PX^_".contains(*c)).is_some() {
+            // A control string. One that never ends must not hide the rest of the log.
+            while chars.next_if(|c| !c.is_control()).is_some() {}
+        } else {
+            while chars.next_if(|c| (' '..='/').contains(c)).is_some() {}
+            chars.next_if(|c| ('0'..='~').contains(c));
+        }
+    }
+    if kept.contains('\x1b') {
+        kept.push_str("\x1b[0m");
+    }
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_keeps_its_colours_and_loses_other_escapes() {
+        assert_eq!(colours_only(b"\x1b[0;32mOK\tx\r\n"), "\x1b[0;32mOK\tx\n\x1b[0m");
+        let hostile =
+            "a\x1b[2Jb\x1b]0;title\x07c\x1bP+q\x1b\\d\x1bce\x1b[>4;2mf\u{9b}g\x1b(0h\x1b]\ni\x1b";
+        assert_eq!(colours_only(hostile.as_bytes()), "abcdefgh\ni");
+    }
+}

@@ -1,0 +1,287 @@
+//! The host's side of the protocol, with VMs and volumes as plain data.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+
+use ssc_crypto::{Digest, Nonce, PublicKey, SecretKey, Signed, tls};
+use ssc_proto::front::{self, Udom0Report};
+use ssc_proto::spec::{Boot, Measurement, Spec};
+use ssc_proto::tenant::{Account, Allowance, Lease, Request, State, StoreOp, Vm, VmOp, Volume};
+use ssc_proto::wire::{self, Call, reply};
+use ssc_proto::{Cause, DomId, Fault, Name, RequestId, TenantId, extents};
+
+use crate::provider::Provider;
+
+type Stream = tls::Stream<TcpStream>;
+
+pub struct Host {
+    pub provider: Provider,
+    pub domb: SecretKey,
+    pub udom0: SecretKey,
+    pub tenant: Option<PublicKey>,
+    pub requests: Vec<RequestId>,
+    pub vms: BTreeMap<Name, (Vm, Spec)>,
+    pub images: BTreeMap<Digest, Vec<u8>>,
+    pub volumes: BTreeMap<Name, (Vec<u8>, Option<Digest>)>,
+    pub log: Vec<u8>,
+    pub lies: Lies,
+}
+
+#[derive(Default)]
+pub struct Lies {
+    pub quote_nonce: Option<Nonce>,
+    pub report: Option<fn(&mut Udom0Report)>,
+    pub measurement: Option<fn(&mut Measurement)>,
+    pub signer: Option<SecretKey>,
+    pub relay_key: Option<SecretKey>,
+    /// Fails a build, or an import that is under way.
+    pub fault: Option<Fault>,
+    pub cut_export: bool,
+}
+
+#[derive(Clone)]
+pub struct Mock {
+    pub address: String,
+    host: Arc<Mutex<Host>>,
+}
+
+impl Mock {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (requests, vms, images, volumes, log, lies) = Default::default();
+        let [domb, udom0] = [(); 2].map(|()| SecretKey::generate());
+        let (provider, tenant) = (Provider::new(), None);
+        let host =
+            Host { provider, domb, udom0, tenant, requests, vms, images, volumes, log, lies };
+        let address = listener.local_addr().unwrap().to_string();
+        let mock = Self { address, host: Arc::new(Mutex::new(host)) };
+        let server = mock.clone();
+        thread::spawn(move || {
+            for socket in listener.incoming() {
+                let server = server.clone();
+                thread::spawn(move || server.serve(socket.unwrap()));
+            }
+        });
+        mock
+    }
+
+    pub fn host(&self) -> MutexGuard<'_, Host> {
+        self.host.lock().unwrap()
+    }
+
+    fn serve(&self, mut socket: TcpStream) -> Option<()> {
+        let call = wire::accept(&mut socket).ok()?;
+        let relayed = self.host().front(&mut socket, call);
+        let endpoint = relayed.inspect_err(|fault| wire::refuse(&mut socket, fault)).ok()??;
+        let mut stream = endpoint.accept(socket).ok()?;
+        let Call { id, op, .. } = wire::accept(&mut stream).ok()?;
+        self.host().requests.push(id);
+        let outcome = match op {
+            Request::Vm(VmOp::Console { name }) => self.console(&mut stream, &name),
+            Request::Vm(op) => self.host().vm(&mut stream, op),
+            Request::Store(op) => self.host().store(&mut stream, op),
+            Request::Pause { name } => self.host().set(&mut stream, &name, State::Paused),
+            Request::Unpause { name } => self.host().set(&mut stream, &name, State::Running),
+        };
+        outcome.map_err(|fault| wire::refuse(&mut stream, &fault)).ok()
+    }
+
+    /// Greets, then echoes. `%` hangs up, and `!` makes the VM go as well.
+    fn console(&self, stream: &mut Stream, name: &Name) -> Result<(), Fault> {
+        reply(stream, &())?;
+        stream.write_all(b"login: ")?;
+        let mut buffer = [0; 4096];
+        while let Ok(length @ 1..) = stream.read(&mut buffer) {
+            stream.write_all(&buffer[..length])?;
+            match buffer[length - 1] {
+                b'!' => drop(self.host().vms.remove(name)),
+                b'%' => {}
+                _ => continue,
+            }
+            break;
+        }
+        Ok(())
+    }
+}
+
+impl Host {
+    fn front(
+        &mut self,
+        socket: &mut TcpStream,
+        call: Call<front::Request>,
+    ) -> Result<Option<tls::Endpoint>, Fault> {
+        self.requests.push(call.id);
+        let challenge = Nonce([7; 32]);
+        match call.op {
+            front::Request::Quote { nonce } => {
+                let nonce = self.lies.quote_nonce.unwrap_or(nonce);
+                reply(socket, &self.provider.evidence(nonce, self.domb.public()))?;
+            }
+            front::Request::Challenge { .. } => reply(socket, &challenge)?,
+            front::Request::Open { tenant, ticket } => {
+                let ticket = ticket.verify(&tenant).unwrap();
+                assert_eq!((ticket.domb, ticket.challenge), (self.domb.public(), challenge));
+                self.tenant = Some(tenant);
+                let (image, tls_key) = (Digest([0; 32]), self.udom0.public());
+                let mut report = Udom0Report {
+                    nonce: ticket.nonce,
+                    tenant,
+                    kernel: image,
+                    ramdisk: image,
+                    tls_key,
+                };
+                self.lies.report.inspect(|lie| lie(&mut report));
+                reply(socket, &Signed::new(&report, self.signer()))?;
+            }
+            front::Request::Relay { .. } => {
+                let tenant = self.tenant.ok_or(Fault::new(Cause::NoUdom0, "no Udom0"))?;
+                reply(socket, &())?;
+                let key = self.lies.relay_key.as_ref().unwrap_or(&self.udom0);
+                return Ok(tls::Endpoint::new(key, tenant).ok());
+            }
+            front::Request::Enrol(_) => panic!("a tenant does not enrol"),
+        }
+        Ok(None)
+    }
+
+    fn signer(&self) -> &SecretKey {
+        self.lies.signer.as_ref().unwrap_or(&self.domb)
+    }
+
+    fn set(&mut self, stream: &mut Stream, name: &Name, state: State) -> Result<(), Fault> {
+        self.vms.get_mut(name).ok_or(Fault::new(Cause::NotFound, "no such VM"))?.0.state = state;
+        reply(stream, &())
+    }
+
+    fn vm(&mut self, stream: &mut Stream, op: VmOp) -> Result<(), Fault> {
+        match op {
+            VmOp::List => reply(stream, &self.vms.values().map(|(vm, _)| vm).collect::<Vec<_>>()),
+            VmOp::Create { spec, nonce } => {
+                self.lies.fault.clone().map_or(spec.check(), Err)?;
+                let lease =
+                    |vif: &ssc_proto::spec::Vif| Lease { mac: vif.mac, ip: [192, 0, 2, 9].into() };
+                let vm = Vm {
+                    name: spec.name.clone(),
+                    domid: Some(DomId(self.vms.len() as u16 + 3)),
+                    state: State::Paused,
+                    memory_mib: spec.memory_mib,
+                    vcpus: spec.vcpus,
+                    cpu_seconds: 0.0,
+                    restarts: 0,
+                    addresses: spec.vifs.iter().map(lease).collect(),
+                    death: None,
+                };
+                let name = spec.name.clone();
+                self.vms.insert(name.clone(), (vm, *spec));
+                reply(stream, &self.measure(&name, nonce))
+            }
+            VmOp::Attest { name, nonce } => reply(stream, &self.measure(&name, nonce)),
+            VmOp::Log { .. } => {
+                reply(stream, &())?;
+                Ok(wire::write_frame(stream, &self.log)?)
+            }
+            VmOp::Destroy { name } => {
+                self.vms.remove(&name);
+                reply(stream, &())
+            }
+            VmOp::Shutdown { name, wait: true } => self.set(stream, &name, State::Dead),
+            VmOp::Shutdown { name, .. } => self.set(stream, &name, State::Stopping),
+            VmOp::Reboot { name } => self.set(stream, &name, State::Building),
+            VmOp::Logout => reply(stream, &self.vms.is_empty()),
+            VmOp::Console { .. } => unreachable!(),
+        }
+    }
+
+    /// Hashes what was really uploaded, so a wrong key or keystream shows.
+    fn measure(&self, name: &Name, nonce: Nonce) -> Signed<Measurement> {
+        let (vm, spec) = self.vms[name].clone();
+        let hash = |image: &ssc_proto::spec::Image| {
+            let mut bytes = self.images[&image.key.cache_name()].clone();
+            image.key.keystream().apply(&mut bytes);
+            Digest::of(&bytes)
+        };
+        let (kernel, ramdisk, cmdline) = match &spec.boot {
+            Boot::Grub => (Digest::of(b"GRUB"), None, String::new()),
+            Boot::Kernel { kernel, ramdisk, cmdline } => {
+                (hash(kernel), ramdisk.as_ref().map(hash), cmdline.clone())
+            }
+        };
+        let mut measurement = Measurement {
+            nonce,
+            tenant: TenantId::from(&self.tenant.unwrap()),
+            name: vm.name,
+            domid: vm.domid.unwrap(),
+            memory_mib: spec.memory_mib,
+            vcpus: spec.vcpus,
+            grub: spec.boot == Boot::Grub,
+            kernel,
+            ramdisk,
+            cmdline,
+            disks: spec.disks,
+            vifs: spec.vifs,
+        };
+        self.lies.measurement.inspect(|lie| lie(&mut measurement));
+        Signed::new(&measurement, self.signer())
+    }
+
+    fn store(&mut self, stream: &mut Stream, op: StoreOp) -> Result<(), Fault> {
+        match op {
+            StoreOp::Account => {
+                let [memory_mib, vcpus, disk_bytes] = [Allowance { used: 1, limit: Some(64) }; 3];
+                let name = "alice".parse().unwrap();
+                reply(stream, &Account { name, addresses: None, memory_mib, vcpus, disk_bytes })
+            }
+            StoreOp::PutImage { name, .. } if self.images.contains_key(&name) => {
+                reply(stream, &false)
+            }
+            StoreOp::PutImage { name, size } => {
+                reply(stream, &true)?;
+                let mut bytes = vec![0; size as usize];
+                stream.read_exact(&mut bytes)?;
+                self.images.insert(name, bytes);
+                reply(stream, &())
+            }
+            StoreOp::Volumes => {
+                let volumes = self.volumes.iter().map(|(name, (bytes, origin))| {
+                    let mut disks = self.vms.values().flat_map(|(_, spec)| &spec.disks);
+                    let (size, in_use) = (bytes.len() as u64, disks.any(|d| d.volume == *name));
+                    Volume { name: name.clone(), size, allocated: size, in_use, origin: *origin }
+                });
+                reply(stream, &volumes.collect::<Vec<_>>())
+            }
+            StoreOp::Create { name, size } | StoreOp::Resize { name, size } => {
+                self.volumes.entry(name).or_default().0.resize(size as usize, 0);
+                reply(stream, &())
+            }
+            StoreOp::Import { name, size, origin, replace } => {
+                assert!(replace || !self.volumes.contains_key(&name));
+                reply(stream, &())?;
+                self.lies
+                    .fault
+                    .clone()
+                    .filter(|f| f.cause == Cause::OutOfSpace)
+                    .map_or(Ok(()), Err)?;
+                let mut bytes = vec![0; size as usize];
+                extents::receive(stream, size, |at, data| {
+                    (&mut bytes[at as usize..]).write_all(data)
+                })?;
+                self.volumes.insert(name, (bytes, origin));
+                reply(stream, &())
+            }
+            StoreOp::Export { name } => {
+                let bytes = &self.volumes[&name].0;
+                reply(stream, &bytes.len())?;
+                let mut sender = extents::Sender::new(stream, 1)?;
+                sender.send(0, bytes)?;
+                if self.lies.cut_export { Ok(()) } else { Ok(sender.finish()?) }
+            }
+            StoreOp::Delete { name } => {
+                self.volumes.remove(&name);
+                reply(stream, &())
+            }
+        }
+    }
+}
