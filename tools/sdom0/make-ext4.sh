@@ -5,7 +5,7 @@ set -euo pipefail
 debian=$1 overlay=$2 label=$3 image=$4 size=$5
 
 units=$overlay/etc/systemd/system
-mkdir -p "$units" "$overlay/etc/systemd/system-generators" "$overlay/var"
+mkdir -p "$units" "$overlay/etc/systemd/system-generators" "$overlay"/{dev,var}
 cp -r tools/sdom0/common/. "$overlay"
 grep -v -e '^#' -e '^$' tools/sdom0/masked.txt | while read -r name; do
     case $name in

@@ -66,11 +66,8 @@ def pack_esp(build: Build, folder: Path, disk: Path) -> None:
     # FAT's code page comes from a plug-in of the C library, which must be of the same version.
     plugins = build.file("root") / "usr/lib/x86_64-linux-gnu/gconv"
     env = {**os.environ, "GCONV_PATH": str(plugins)}
-
-    def mtools(program: str, *arguments: str | Path) -> None:
-        command = [*build.tool(program), "-i", disk.name, *arguments]
+    commands = [[*build.tool("mkfs.fat"), "--invariant", "-n", "ESP", disk.name]]
+    if entries := sorted(map(str, folder.iterdir())):
+        commands.append([*build.tool("mcopy"), "-s", "-i", disk.name, *entries, "::"])
+    for command in commands:
         run(f"pack {folder}", command, cwd=disk.parent, env=env)
-
-    mtools("mformat", "-F", "-N", "0", "-v", "ESP", "::")
-    if entries := sorted(folder.iterdir()):
-        mtools("mcopy", "-s", *entries, "::")

@@ -15,6 +15,23 @@ MaxSessions 100
 UsePAM no
 """
 
+# Under emulation, each device that udev visits and each module that it loads delays the boot.
+_COLDPLUG = """\
+[Unit]
+Description=Coldplug the lab's devices
+DefaultDependencies=no
+Wants=systemd-udevd.service
+After=systemd-udevd-kernel.socket systemd-udevd-control.socket
+Before=sysinit.target
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=udevadm trigger --action=add -s virtio -s net -s block -s tpm -s tpmrm
+ExecStart=udevadm trigger --action=add /dev/hvc0
+"""
+_MODULES = "".join(f"blacklist {name}\n" for name in ("cfg80211", "efi_pstore", "qemu_fw_cfg"))
+
 _SSH = """\
 User root
 HostName 127.0.0.1
@@ -47,6 +64,8 @@ def make(build: Build, folder: Path, number: int) -> dict[str, str]:
         "/etc/ssh/ssh_host_ed25519_key": host_private,
         "/etc/ssh/lab_authorized_keys": client_public,
         "/etc/ssh/sshd_config.d/lab.conf": _SSHD,
+        "/etc/systemd/system/systemd-udev-trigger.service": _COLDPLUG,
+        "/etc/modprobe.d/lab.conf": _MODULES,
         # These addresses are fixed in QEMU's user network.
         "/etc/systemd/network/10-management.network": (
             f"[Match]\nPermanentMACAddress={machine.management_mac(number)}\n\n"

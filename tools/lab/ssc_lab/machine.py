@@ -7,6 +7,14 @@ from ssc_lab.state import Ports, Settings
 SSC_PORT = 7443
 # More emulated CPUs than real ones make every boot several times slower.
 _CPUS_IN_ALL = 2
+# Hiding these here, not on Xen's command line, lets the lab boot the very image that hardware does.
+_HIDDEN_FEATURES = (
+    "x2apic",  # QEMU loses remapped interrupts in this mode.
+    "monitor",  # It faults on the MWAIT of Xen's idle loop.
+    "rdtscp",  # It reports this as RDTSC, which kills a guest whose TSC Xen emulates.
+    "erms",  # These two promise fast string copies, which it does a byte at a time.
+    "fsrm",
+)
 # Without these, a virtio device would bypass the IOMMU.
 _VIRTIO = "disable-legacy=on,iommu_platform=on"
 
@@ -30,9 +38,7 @@ def command(build: Build, settings: Settings, number: int, ports: Ports, tap: in
     options = [
         ("-accel", "tcg,thread=multi"),
         ("-machine", "q35,sata=off,smbus=off,i8042=off,vmport=off,smm=off"),
-        # QEMU loses remapped interrupts in x2APIC mode, and faults on the MWAIT of Xen's idle
-        # loop. Hiding both here lets the lab boot the very image that hardware does.
-        ("-cpu", "max,x2apic=off,monitor=off"),
+        ("-cpu", ",".join(["max", *(f"{feature}=off" for feature in _HIDDEN_FEATURES)])),
         ("-smp", str(max(1, _CPUS_IN_ALL // len(settings.hosts)))),
         ("-m", f"{settings.memory_mib}M"),
         ("-display", "none"),
