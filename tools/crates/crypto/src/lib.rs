@@ -1,0 +1,12 @@
+//! Keys, signed statements and pinned TLS. All of the cryptography is OpenSSL's.
+
+mod bytes;
+mod cipher;
+mod key;
+mod signed;
+pub mod tls;
+
+pub use bytes::{Digest, Hasher, Nonce, random};
+pub use cipher::{ImageKey, Keystream};
+pub use key::{KeyError, PublicKey, SecretKey};
+pub use signed::{SignatureError, Signed, Statement};

@@ -1,0 +1,77 @@
+//! What domB answers. It knows each caller by the link that the request came over.
+
+use serde::{Deserialize, Serialize};
+use ssc_crypto::{PublicKey, Signed};
+
+use crate::front::Ticket;
+use crate::tenant::{State, VmOp};
+use crate::{DomId, TenantId};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FromNode {
+    /// Replies [`HostInfo`].
+    Info,
+    /// Replies `Vec<Domain>`: every tenant domain, from the moment that it is offered for admission.
+    List,
+    /// As in [`crate::front::Request`].
+    Challenge {
+        tenant: TenantId,
+    },
+    Open {
+        tenant: PublicKey,
+        ticket: Signed<Ticket>,
+    },
+    /// Destroys a VM or a Udom0. Replies `()` once it has been released.
+    Evict {
+        domid: DomId,
+    },
+    /// Asks every VM to power off, and evicts what is left after the grace. Replies `()`.
+    Drain {
+        grace_seconds: u32,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FromUdom0 {
+    /// A Udom0's first request. Replies its tenant's [`PublicKey`].
+    Register {
+        tls_key: PublicKey,
+    },
+    Vm(VmOp),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostInfo {
+    pub domb: DomId,
+    pub domb_key: PublicKey,
+    pub cpus: u32,
+    pub total_mib: u64,
+    pub free_mib: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Udom0,
+    UdomU,
+}
+
+impl std::fmt::Display for Role {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// All that the operator learns of a domain. Its name is not part of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Domain {
+    pub domid: DomId,
+    pub tenant: TenantId,
+    pub role: Role,
+    pub state: State,
+    pub memory_mib: u32,
+    pub vcpus: u32,
+    pub cpu_seconds: f64,
+}

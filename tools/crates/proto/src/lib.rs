@@ -1,0 +1,26 @@
+//! The messages that SSC's programs exchange.
+//!
+//! ```text
+//! ssc ---front----> node agent ---domb::FromNode---> domB
+//! ssc ---tenant---> Udom0 (inside TLS, through the node agent's relay)
+//!                   Udom0 ---domb::FromUdom0--> domB ---node::FromDomb--> node agent
+//!                   Udom0 ---node::FromUdom0--> node agent <--admin-- sscadm
+//! ```
+//!
+//! A stream carries one [`wire::Call`] and its reply, a `Result<T, Fault>`. Each request says what
+//! `T` is, and whether raw bytes follow. Every type checks its own bounds as it is parsed.
+
+pub mod admin;
+pub mod domb;
+pub mod extents;
+mod fault;
+pub mod front;
+mod names;
+pub mod node;
+pub mod spec;
+pub mod tenant;
+pub mod units;
+pub mod wire;
+
+pub use fault::{Cause, Fault, printable};
+pub use names::{DomId, Mac, Name, RequestId, TenantId, Vdev};

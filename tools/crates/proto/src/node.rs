@@ -1,0 +1,125 @@
+//! What the node agent answers on its links to domB and to each Udom0.
+
+use serde::{Deserialize, Serialize};
+use ssc_crypto::Digest;
+
+use crate::domb::Role;
+use crate::spec::{Disk, Vif};
+use crate::tenant::{StoreOp, VmOp};
+use crate::{Cause, DomId, TenantId};
+
+/// A domain's life, as Sdom0 sees it, is `Admit`, then `Plug`, then `Release`.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FromDomb {
+    /// Checks the quotas and reserves volumes and addresses for a domain that is still empty.
+    /// Replies `Vec<Lease>`, one for each vif.
+    Admit(Admission),
+    /// The domain is sealed and its devices are in xenstore: finish their backends or, for a Udom0,
+    /// start connecting to it. Replies `()`.
+    Plug { domid: DomId },
+    /// The domain and its xenstore nodes are gone. It may never have been admitted. Replies `()`.
+    Release { domid: DomId },
+    /// Replies the file's size, a `u64`. Its raw bytes follow.
+    Fetch(File),
+    /// A cached image failed its check: drop it, so that the tenant can send it again. Replies `()`.
+    Discard { tenant: TenantId, name: Digest },
+    /// Replies `()`.
+    Record { tenant: TenantId, event: Event },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FromUdom0 {
+    Store(StoreOp),
+    /// Replies `()`.
+    Record(Event),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Admission {
+    pub domid: DomId,
+    pub tenant: TenantId,
+    pub role: Role,
+    pub memory_mib: u32,
+    pub vcpus: u32,
+    pub disks: Vec<Disk>,
+    pub vifs: Vec<Vif>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum File {
+    Udom0Kernel,
+    Udom0Ramdisk,
+    Grub,
+    Cached { tenant: TenantId, name: Digest },
+}
+
+/// Has no room for text, so nothing of a tenant's can reach the operator's log through it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub action: Action,
+    pub domid: Option<DomId>,
+    /// None on success.
+    pub cause: Option<Cause>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Quote,
+    Enrol,
+    Login,
+    Logout,
+    Relay,
+    Create,
+    List,
+    Attest,
+    Console,
+    Pause,
+    Unpause,
+    Shutdown,
+    Reboot,
+    Destroy,
+    /// A VM stopped by itself.
+    Stop,
+    Restart,
+    Account,
+    Upload,
+    VolumeList,
+    VolumeCreate,
+    VolumeImport,
+    VolumeExport,
+    VolumeResize,
+    VolumeDelete,
+    OperatorPause,
+    OperatorUnpause,
+    Evict,
+    TenantAdd,
+    TenantSet,
+    TenantRemove,
+    HostInit,
+    HostShutdown,
+}
+
+impl std::fmt::Display for Action {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl From<&VmOp> for Action {
+    fn from(op: &VmOp) -> Self {
+        match op {
+            VmOp::Create { .. } => Self::Create,
+            VmOp::List => Self::List,
+            VmOp::Attest { .. } => Self::Attest,
+            VmOp::Console { .. } | VmOp::Log { .. } => Self::Console,
+            VmOp::Shutdown { .. } => Self::Shutdown,
+            VmOp::Reboot { .. } => Self::Reboot,
+            VmOp::Destroy { .. } => Self::Destroy,
+            VmOp::Logout => Self::Logout,
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! What a tenant asks domB to build, and what domB signs about it.
+
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+use ssc_crypto::{Digest, ImageKey, Nonce, Statement};
+
+use crate::units::format_size;
+use crate::{Cause, DomId, Fault, Mac, Name, TenantId, Vdev};
+
+pub const MAX_KERNEL: u64 = 128 << 20;
+pub const MAX_RAMDISK: u64 = 1 << 30;
+pub const MAX_CMDLINE: usize = 2047;
+pub const MAX_VCPUS: u32 = 128;
+pub const MAX_DISKS: usize = 16;
+pub const MAX_VIFS: usize = 8;
+pub const MIN_MEMORY_MIB: u32 = 32;
+pub const MAX_MEMORY_MIB: u32 = 16 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Spec {
+    pub name: Name,
+    pub memory_mib: u32,
+    pub vcpus: u32,
+    pub boot: Boot,
+    pub disks: Vec<Disk>,
+    pub vifs: Vec<Vif>,
+    pub on_poweroff: Action,
+    pub on_reboot: Action,
+    pub on_crash: Action,
+    pub on_watchdog: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Boot {
+    Kernel {
+        kernel: Image,
+        ramdisk: Option<Image>,
+        cmdline: String,
+    },
+    /// The release's PVH GRUB, which loads a kernel from the VM's own disks.
+    Grub,
+}
+
+/// An image in Sdom0's cache, where it is encrypted under `key` and named `key.cache_name()`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    pub sha256: Digest,
+    pub size: u64,
+    pub key: ImageKey,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Disk {
+    pub vdev: Vdev,
+    pub volume: Name,
+    pub writable: bool,
+    pub cdrom: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Vif {
+    pub mac: Mac,
+    /// A wish, granted if the address is the tenant's and is free.
+    pub ip: Option<Ipv4Addr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Destroy,
+    Restart,
+}
+
+impl Spec {
+    /// Checks every limit that the types do not.
+    pub fn check(&self) -> Result<(), Fault> {
+        let require = |holds: bool, cause, detail: String| {
+            if holds { Ok(()) } else { Err(Fault::new(cause, detail)) }
+        };
+        let within = |what: &str, value: usize, least: usize, most: usize| {
+            let detail = format!("{what} must be from {least} to {most}, and is {value}");
+            require((least..=most).contains(&value), Cause::OverLimit, detail)
+        };
+        let fits = |what: &str, image: &Image, most: u64| {
+            let (size, limit) = (format_size(image.size), format_size(most));
+            let detail = format!("the {what} is {size}, over the limit of {limit}");
+            require(image.size <= most, Cause::OverLimit, detail)
+        };
+        let (least, most) = (MIN_MEMORY_MIB as usize, MAX_MEMORY_MIB as usize);
+        within("memory, in MiB,", self.memory_mib as usize, least, most)?;
+        within("the number of vCPUs", self.vcpus as usize, 1, MAX_VCPUS as usize)?;
+        within("the number of disks", self.disks.len(), 0, MAX_DISKS)?;
+        within("the number of network interfaces", self.vifs.len(), 0, MAX_VIFS)?;
+        match &self.boot {
+            Boot::Kernel { kernel, ramdisk, cmdline } => {
+                fits("kernel", kernel, MAX_KERNEL)?;
+                ramdisk.iter().try_for_each(|image| fits("ramdisk", image, MAX_RAMDISK))?;
+                within("the command line's length", cmdline.len(), 0, MAX_CMDLINE)?;
+                let detail = "the command line holds a NUL byte".into();
+                require(!cmdline.contains('\0'), Cause::BadRequest, detail)?;
+            }
+            Boot::Grub => {
+                let detail = "a VM with no kernel needs a disk to boot from".into();
+                require(!self.disks.is_empty(), Cause::BadRequest, detail)?;
+            }
+        }
+        for (a, b) in pairs(&self.disks) {
+            let detail = format!("the disks {} and {} overlap", a.vdev, b.vdev);
+            require(!a.vdev.overlaps(b.vdev), Cause::BadRequest, detail)?;
+            let detail = format!("volume {} is given twice, and is writable", a.volume);
+            require(
+                a.volume != b.volume || !(a.writable || b.writable),
+                Cause::BadRequest,
+                detail,
+            )?;
+        }
+        for (a, b) in pairs(&self.vifs) {
+            let detail = format!("two network interfaces have the MAC address {}", a.mac);
+            require(a.mac != b.mac, Cause::BadRequest, detail)?;
+        }
+        Ok(())
+    }
+}
+
+fn pairs<T>(items: &[T]) -> impl Iterator<Item = (&T, &T)> {
+    items.iter().enumerate().flat_map(|(i, a)| items[i + 1..].iter().map(move |b| (a, b)))
+}
+
+/// domB's word on what it built and sealed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Measurement {
+    pub nonce: Nonce,
+    pub tenant: TenantId,
+    pub name: Name,
+    pub domid: DomId,
+    pub memory_mib: u32,
+    pub vcpus: u32,
+    /// Whether `kernel` is the release's GRUB. What GRUB loads from disk is not measured.
+    pub grub: bool,
+    pub kernel: Digest,
+    pub ramdisk: Option<Digest>,
+    pub cmdline: String,
+    pub disks: Vec<Disk>,
+    pub vifs: Vec<Vif>,
+}
+
+impl Statement for Measurement {
+    const KIND: &'static str = "VM measurement v1";
+}

@@ -1,0 +1,142 @@
+//! Declarations of the C functions that we call.
+
+use std::ffi::{CString, c_char, c_int, c_uint, c_ulong, c_void};
+use std::io;
+
+/// Any of the libraries' opaque handles.
+pub type Handle = *mut c_void;
+
+#[repr(C)]
+pub struct Permission {
+    pub domid: c_uint,
+    pub rights: c_uint,
+}
+
+#[repr(C, packed)]
+pub struct E820Entry {
+    pub address: u64,
+    pub size: u64,
+    pub kind: u32,
+}
+
+unsafe extern "C" {
+    pub fn shim_status(xc: Handle, domid: u16, out: &mut [u16; 4]) -> c_int;
+    pub fn shim_latch(xc: Handle, domb: u16) -> c_int;
+    pub fn shim_seal(xc: Handle, domid: u16, role: u16, tenant: &[u8; 32]) -> c_int;
+    pub fn shim_load(xc: Handle, domid: u16, at: u64, pinned: *const u8, len: usize) -> c_int;
+    pub fn shim_console_write(xc: Handle, text: *const u8, len: usize) -> c_int;
+    pub fn shim_create(xc: Handle, vcpus: u32, grants: u32, maps: u32, events: u32) -> c_int;
+    pub fn shim_default_cpuid(xc: Handle, domid: u16) -> c_int;
+    pub fn shim_domain_info(xc: Handle, domid: u16, out: &mut [u64; 4]) -> c_int;
+    pub fn shim_host_info(xc: Handle, out: &mut [u64; 3]) -> c_int;
+    pub fn shim_set_entry(xc: Handle, domid: u16, entry: u32, start_info: u32) -> c_int;
+    pub fn shim_offer_store_ring(fd: c_int, server: u16, connection: &mut *mut u32) -> c_int;
+
+    pub fn xc_interface_open(logger: Handle, build_logger: Handle, flags: c_uint) -> Handle;
+    pub fn xc_interface_close(xc: Handle) -> c_int;
+    pub fn xc_interface_xcall_handle(xc: Handle) -> Handle;
+    pub fn xc_domain_pause(xc: Handle, domid: u32) -> c_int;
+    pub fn xc_domain_unpause(xc: Handle, domid: u32) -> c_int;
+    pub fn xc_domain_destroy(xc: Handle, domid: u32) -> c_int;
+    pub fn xc_domain_max_vcpus(xc: Handle, domid: u32, vcpus: c_uint) -> c_int;
+    pub fn xc_domain_setmaxmem(xc: Handle, domid: u32, kib: u64) -> c_int;
+    pub fn xc_domain_claim_pages(xc: Handle, domid: u32, pages: c_ulong) -> c_int;
+    pub fn xc_set_paging_mempool_size(xc: Handle, domid: u32, bytes: u64) -> c_int;
+    pub fn xc_domain_set_tsc_info(
+        xc: Handle,
+        d: u32,
+        mode: u32,
+        ns: u64,
+        khz: u32,
+        n: u32,
+    ) -> c_int;
+    pub fn xc_domain_populate_physmap(
+        xc: Handle,
+        domid: u32,
+        extents: c_ulong,
+        order: c_uint,
+        flags: c_uint,
+        frames: *mut u64,
+    ) -> c_int;
+    pub fn xc_domain_add_to_physmap(
+        xc: Handle,
+        d: u32,
+        space: c_uint,
+        i: c_ulong,
+        at: u64,
+    ) -> c_int;
+    pub fn xc_domain_remove_from_physmap(xc: Handle, domid: u32, frame: u64) -> c_int;
+    pub fn xc_domain_set_memory_map(xc: Handle, d: u32, map: *mut E820Entry, len: u32) -> c_int;
+    pub fn xc_domain_set_virq_handler(xc: Handle, domid: u32, virq: c_int) -> c_int;
+    pub fn xc_hvm_param_set(xc: Handle, domid: u32, param: u32, value: u64) -> c_int;
+    pub fn xc_evtchn_alloc_unbound(xc: Handle, domid: u32, remote: u32) -> c_int;
+
+    pub fn xencall_alloc_buffer_pages(call: Handle, pages: usize) -> *mut u8;
+    pub fn xencall_free_buffer_pages(call: Handle, buffer: *mut u8, pages: usize);
+
+    pub fn xenevtchn_open(logger: Handle, flags: c_uint) -> Handle;
+    pub fn xenevtchn_close(events: Handle) -> c_int;
+    pub fn xenevtchn_fd(events: Handle) -> c_int;
+    pub fn xenevtchn_bind_interdomain(events: Handle, domid: u32, port: u32) -> c_int;
+    pub fn xenevtchn_notify(events: Handle, port: u32) -> c_int;
+    pub fn xenevtchn_pending(events: Handle) -> c_int;
+    pub fn xenevtchn_unmask(events: Handle, port: u32) -> c_int;
+
+    pub fn xengnttab_open(logger: Handle, flags: c_uint) -> Handle;
+    pub fn xengnttab_close(grants: Handle) -> c_int;
+    pub fn xengnttab_map_grant_ref(grants: Handle, domid: u32, grant: u32, prot: c_int) -> *mut u8;
+    pub fn xengnttab_unmap(grants: Handle, page: *mut u8, count: u32) -> c_int;
+
+    pub fn xs_open(flags: c_ulong) -> Handle;
+    pub fn xs_close(xs: Handle);
+    pub fn xs_fileno(xs: Handle) -> c_int;
+    pub fn xs_read(xs: Handle, tx: u32, path: *const c_char, len: &mut c_uint) -> *mut u8;
+    pub fn xs_write(xs: Handle, tx: u32, path: *const c_char, data: *const u8, len: c_uint)
+    -> bool;
+    pub fn xs_rm(xs: Handle, tx: u32, path: *const c_char) -> bool;
+    pub fn xs_set_permissions(
+        xs: Handle,
+        tx: u32,
+        path: *const c_char,
+        permissions: *mut Permission,
+        len: c_uint,
+    ) -> bool;
+    pub fn xs_watch(xs: Handle, path: *const c_char, token: *const c_char) -> bool;
+    pub fn xs_check_watch(xs: Handle) -> *mut u8;
+    pub fn xs_introduce_domain(xs: Handle, domid: c_uint, frame: c_ulong, port: c_uint) -> bool;
+    pub fn xs_release_domain(xs: Handle, domid: c_uint) -> bool;
+
+    pub fn libxenvchan_server_init(
+        logger: Handle,
+        peer: c_int,
+        path: *const c_char,
+        read_size: usize,
+        write_size: usize,
+    ) -> Handle;
+    pub fn libxenvchan_client_init(logger: Handle, peer: c_int, path: *const c_char) -> Handle;
+    pub fn libxenvchan_close(vchan: Handle);
+    pub fn libxenvchan_read(vchan: Handle, buffer: *mut u8, len: usize) -> c_int;
+    pub fn libxenvchan_write(vchan: Handle, bytes: *const u8, len: usize) -> c_int;
+    pub fn libxenvchan_wait(vchan: Handle) -> c_int;
+    pub fn libxenvchan_fd_for_select(vchan: Handle) -> c_int;
+    pub fn shim_vchan_never_block(vchan: Handle);
+
+    pub fn free(memory: *mut u8);
+}
+
+/// Takes `errno` as the error of a call that returned a negative number.
+pub fn check(result: c_int) -> io::Result<u32> {
+    result.try_into().map_err(|_| io::Error::last_os_error())
+}
+
+pub fn check_true(succeeded: bool) -> io::Result<()> {
+    if succeeded { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+pub fn check_pointer<T>(pointer: *mut T) -> io::Result<*mut T> {
+    check_true(!pointer.is_null()).map(|()| pointer)
+}
+
+pub fn c_string(text: &str) -> io::Result<CString> {
+    Ok(CString::new(text)?)
+}

@@ -1,0 +1,19 @@
+//! Safe access to Xen, over Debian's Xen libraries. All of SSC's `unsafe` code is in this crate.
+//!
+//! No Rust reference ever points into memory that another domain can write: such bytes are copied
+//! out first, and checked afterwards.
+#![allow(unsafe_code)]
+
+mod building;
+mod console;
+mod control;
+mod ffi;
+mod store;
+pub mod vchan;
+
+pub use building::{Building, HvmParam, MemoryKind, Region, Resources, Role};
+pub use console::Console;
+pub use control::{DomainInfo, HostInfo, Shutdown, Status, Xen};
+pub use store::{Access, OfferedRing, Store, Watch};
+
+pub const PAGE_SIZE: u64 = 4096;

@@ -1,0 +1,258 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The calls that take Xen's structures. They are filled in here, so that the
+ * compiler checks them against Xen's headers. All return -1 and set errno on
+ * failure.
+ */
+#include <errno.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+/* First, since it selects the toolstack's view of the other headers. */
+#include <xenctrl.h>
+#include <xenguest.h>
+
+#include <libxenvchan.h>
+#include <xencall.h>
+#include <xen/hvm/save.h>
+#include <xen/io/xs_wire.h>
+
+#include "ssc.h"
+
+/* Hypercall arguments must be in memory that the kernel will not move. */
+static int ssc_op(xc_interface *xch, struct xen_ssc_op *op)
+{
+    xencall_handle *call = xc_interface_xcall_handle(xch);
+    struct xen_ssc_op *pinned = xencall_alloc_buffer_pages(call, 1);
+    int rc, error;
+
+    if ( !pinned )
+        return -1;
+
+    *pinned = *op;
+    rc = xencall1(call, __HYPERVISOR_xsm_op, (uintptr_t)pinned);
+    error = errno;
+    *op = *pinned;
+    xencall_free_buffer_pages(call, pinned, 1);
+    errno = error;
+
+    return rc;
+}
+
+int shim_status(xc_interface *xch, uint16_t domid, uint16_t out[4])
+{
+    struct xen_ssc_op op = { .cmd = XEN_SSC_status, .domid = domid };
+    int rc = ssc_op(xch, &op);
+
+    out[0] = op.u.status.domid;
+    out[1] = op.u.status.domb;
+    out[2] = !!(op.u.status.flags & XEN_SSC_STATUS_latched);
+    out[3] = !!(op.u.status.flags & XEN_SSC_STATUS_operator_paused);
+
+    return rc;
+}
+
+int shim_latch(xc_interface *xch, uint16_t domb)
+{
+    struct xen_ssc_op op = { .cmd = XEN_SSC_latch, .domid = domb };
+
+    return ssc_op(xch, &op);
+}
+
+int shim_seal(xc_interface *xch, uint16_t domid, uint16_t role,
+              const uint8_t tenant[32])
+{
+    struct xen_ssc_op op = { .cmd = XEN_SSC_seal, .domid = domid };
+
+    op.u.seal.role = role;
+    memcpy(op.u.seal.tenant, tenant, sizeof(op.u.seal.tenant));
+
+    return ssc_op(xch, &op);
+}
+
+/* @pinned is a hypercall buffer, which the caller reuses: mapping one is slow. */
+int shim_load(xc_interface *xch, uint16_t domid, uint64_t address,
+              const void *pinned, size_t length)
+{
+    struct xen_ssc_op op = { .cmd = XEN_SSC_load, .domid = domid };
+
+    op.u.load.address = address;
+    op.u.load.length = length;
+    op.u.load.buffer = (uintptr_t)pinned;
+
+    return ssc_op(xch, &op);
+}
+
+int shim_console_write(xc_interface *xch, const char *text, size_t length)
+{
+    xencall_handle *call = xc_interface_xcall_handle(xch);
+    void *pinned = xencall_alloc_buffer(call, length);
+    int rc;
+
+    if ( !pinned )
+        return -1;
+
+    memcpy(pinned, text, length);
+    rc = xencall3(call, __HYPERVISOR_console_io, CONSOLEIO_write, length,
+                  (uintptr_t)pinned);
+    xencall_free_buffer(call, pinned);
+
+    return rc;
+}
+
+/* A PVH domain: hardware paging, a local APIC and no other emulated device. */
+int shim_create(xc_interface *xch, uint32_t vcpus, uint32_t grant_frames,
+                uint32_t maptrack_frames, uint32_t event_channels)
+{
+    uint32_t domid = 0;
+    struct xen_domctl_createdomain config = {
+        .ssidref = XEN_SSC_SSIDREF_BUILDING,
+        .flags = XEN_DOMCTL_CDF_hvm | XEN_DOMCTL_CDF_hap,
+        .max_vcpus = vcpus,
+        .max_evtchn_port = event_channels - 1,
+        .max_grant_frames = grant_frames,
+        .max_maptrack_frames = maptrack_frames,
+        .grant_opts = XEN_DOMCTL_GRANT_version(1),
+        .arch.emulation_flags = XEN_X86_EMU_LAPIC,
+    };
+
+    return xc_domain_create(xch, &domid, &config) ? -1 : (int)domid;
+}
+
+int shim_default_cpuid(xc_interface *xch, uint16_t domid)
+{
+    int rc = xc_cpuid_apply_policy(xch, domid, false, NULL, 0, true, false,
+                                   false, NULL, NULL);
+
+    if ( rc < -1 )
+        errno = -rc;
+
+    return rc ? -1 : 0;
+}
+
+int shim_domain_info(xc_interface *xch, uint16_t domid, uint64_t out[4])
+{
+    xc_domaininfo_t info;
+
+    if ( xc_domain_getinfo_single(xch, domid, &info) )
+        return -1;
+
+    out[0] = !!(info.flags & XEN_DOMINF_paused);
+    out[1] = !!(info.flags & XEN_DOMINF_shutdown);
+    out[2] = dominfo_shutdown_reason(&info);
+    out[3] = info.cpu_time;
+
+    return 0;
+}
+
+int shim_host_info(xc_interface *xch, uint64_t out[3])
+{
+    xc_physinfo_t info = { 0 };
+
+    if ( xc_physinfo(xch, &info) )
+        return -1;
+
+    out[0] = info.nr_cpus;
+    out[1] = info.total_pages;
+    out[2] = info.free_pages > info.outstanding_pages
+             ? info.free_pages - info.outstanding_pages : 0;
+
+    return 0;
+}
+
+/* Copies a record into a context, and returns the place for the next. */
+static uint8_t *append(uint8_t *at, uint16_t type, uint16_t vcpu,
+                       const void *record, uint32_t length)
+{
+    struct hvm_save_descriptor descriptor = { type, vcpu, length };
+
+    memcpy(at, &descriptor, sizeof(descriptor));
+    memcpy(at + sizeof(descriptor), record, length);
+
+    return at + sizeof(descriptor) + length;
+}
+
+/*
+ * Sets the state that the PVH boot protocol promises: vCPU 0 in flat 32-bit
+ * protected mode. There is no firmware, so also make all memory write-back.
+ */
+int shim_set_entry(xc_interface *xch, uint16_t domid, uint32_t entry,
+                   uint32_t start_info)
+{
+    const HVM_SAVE_TYPE(CPU) cpu = {
+        .rip = entry, .rbx = start_info, .rflags = 0x2, .cr0 = 0x11,
+        .dr6 = 0xffff0ff0, .dr7 = 0x400,
+        .cs_limit = ~0U, .cs_arbytes = 0xc9b,
+        .ds_limit = ~0U, .ds_arbytes = 0xc93,
+        .es_limit = ~0U, .es_arbytes = 0xc93,
+        .ss_limit = ~0U, .ss_arbytes = 0xc93,
+        .tr_limit = 0x67, .tr_arbytes = 0x8b,
+    };
+    int size = xc_domain_hvm_getcontext(xch, domid, NULL, 0), rc = -1;
+    uint8_t *old = size > 0 ? malloc(size) : NULL;
+    uint8_t *new = old ? malloc(size + 2 * sizeof(cpu)) : NULL;
+    uint8_t *from = old, *to = new;
+    struct hvm_save_descriptor record;
+
+    if ( !new || xc_domain_hvm_getcontext(xch, domid, old, size) <= 0 )
+        goto out;
+
+    do {
+        memcpy(&record, from, sizeof(record));
+        from += sizeof(record);
+
+        if ( record.typecode == HVM_SAVE_CODE(MTRR) )
+        {
+            HVM_SAVE_TYPE(MTRR) mtrr;
+
+            memcpy(&mtrr, from, sizeof(mtrr));
+            mtrr.msr_mtrr_def_type = 0x806; /* Enabled, write-back. */
+            to = append(to, record.typecode, record.instance, &mtrr,
+                        sizeof(mtrr));
+        }
+        else if ( record.typecode == HVM_SAVE_CODE(HEADER) )
+            to = append(to, record.typecode, 0, from, record.length);
+
+        from += record.length;
+    } while ( record.typecode != HVM_SAVE_CODE(END) );
+
+    to = append(to, HVM_SAVE_CODE(CPU), 0, &cpu, sizeof(cpu));
+    to = append(to, HVM_SAVE_CODE(END), 0, "", 0);
+    rc = xc_domain_hvm_setcontext(xch, domid, new, to - new);
+
+ out:
+    free(old);
+    free(new);
+
+    return rc;
+}
+
+/*
+ * Offers domain 0's xenstore ring to @server, and returns its event channel.
+ * xenstored sets *@connection to zero once it serves the ring.
+ */
+int shim_offer_store_ring(int xenbus_backend, uint16_t server,
+                          uint32_t **connection)
+{
+    struct xenstore_domain_interface *ring =
+        mmap(NULL, XC_PAGE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED,
+             xenbus_backend, 0);
+
+    if ( ring == MAP_FAILED )
+        return -1;
+
+    ring->connection = XENSTORE_RECONNECT;
+    *connection = &ring->connection;
+
+    /* IOCTL_XENBUS_BACKEND_SETUP */
+    return ioctl(xenbus_backend, _IO('B', 1), (unsigned long)server);
+}
+
+/* libxenvchan leaves this to its callers, and has no accessor. */
+void shim_vchan_never_block(struct libxenvchan *vchan)
+{
+    vchan->blocking = 0;
+}

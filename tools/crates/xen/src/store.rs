@@ -1,0 +1,178 @@
+//! A xenstore client.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::ffi::{self, Handle, c_string, check, check_pointer, check_true};
+
+const NO_TRANSACTION: u32 = 0;
+
+struct Connection(Handle);
+
+// SAFETY: a libxenstore handle belongs to no thread. It is used by one at a time.
+unsafe impl Send for Connection {}
+
+impl Connection {
+    fn open() -> io::Result<Self> {
+        // SAFETY: it takes no pointer.
+        check_pointer(unsafe { ffi::xs_open(0) }).map(Self)
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // SAFETY: the handle is open, and is not used again.
+        unsafe { ffi::xs_close(self.0) }
+    }
+}
+
+/// Who may use a node, and the nodes later made under it. The owner may do anything.
+#[derive(Clone, Copy)]
+pub struct Access {
+    pub owner: u16,
+    pub reader: Option<u16>,
+}
+
+pub struct Store(Mutex<Connection>);
+
+impl Store {
+    pub fn open() -> io::Result<Self> {
+        Ok(Self(Mutex::new(Connection::open()?)))
+    }
+
+    fn with<T>(&self, request: impl FnOnce(Handle) -> io::Result<T>) -> io::Result<T> {
+        request(self.0.lock().unwrap_or_else(PoisonError::into_inner).0)
+    }
+
+    pub fn read(&self, path: &str) -> io::Result<Option<String>> {
+        let (path, mut length) = (c_string(path)?, 0);
+        // SAFETY: the handle is open. The result is `length` bytes of our own, from malloc.
+        let value = self.with(|xs| unsafe {
+            let value =
+                check_pointer(ffi::xs_read(xs, NO_TRANSACTION, path.as_ptr(), &mut length))?;
+            let text = String::from_utf8_lossy(std::slice::from_raw_parts(value, length as usize));
+            let text = text.into_owned();
+            ffi::free(value);
+            Ok(text)
+        });
+        unless_missing(value)
+    }
+
+    pub fn write(&self, path: &str, value: &str) -> io::Result<()> {
+        let (path, length) = (c_string(path)?, value.len().try_into().map_err(io::Error::other)?);
+        // SAFETY: the handle is open, and the pointer and length are those of one string.
+        self.with(|xs| unsafe {
+            check_true(ffi::xs_write(xs, NO_TRANSACTION, path.as_ptr(), value.as_ptr(), length))
+        })
+    }
+
+    /// Removes a node and all below it, if it is there.
+    pub fn remove(&self, path: &str) -> io::Result<()> {
+        let path = c_string(path)?;
+        // SAFETY: the handle is open.
+        let removed =
+            self.with(|xs| check_true(unsafe { ffi::xs_rm(xs, NO_TRANSACTION, path.as_ptr()) }));
+        unless_missing(removed).map(drop)
+    }
+
+    /// Makes an empty node.
+    pub fn make(&self, path: &str, access: Access) -> io::Result<()> {
+        self.write(path, "")?;
+        // The first entry names the owner, and holds the rights of everyone not listed.
+        let owner = ffi::Permission { domid: access.owner.into(), rights: 0 };
+        let reader = access.reader.map(|domid| ffi::Permission { domid: domid.into(), rights: 1 });
+        let mut list: Vec<_> = [owner].into_iter().chain(reader).collect();
+        let (path, length) = (c_string(path)?, list.len() as u32);
+        // SAFETY: the handle is open, and the pointer and length are those of one vector.
+        self.with(|xs| unsafe {
+            let list = list.as_mut_ptr();
+            check_true(ffi::xs_set_permissions(xs, NO_TRANSACTION, path.as_ptr(), list, length))
+        })
+    }
+
+    /// Has xenstored serve a domain, whose ring it finds by its reserved grant.
+    pub fn introduce(&self, domid: u16, port: u32) -> io::Result<()> {
+        // SAFETY: the handle is open.
+        self.with(|xs| check_true(unsafe { ffi::xs_introduce_domain(xs, domid.into(), 0, port) }))
+    }
+
+    /// Has xenstored let go of a domain's ring, if it has it.
+    pub fn release(&self, domid: u16) -> io::Result<()> {
+        // SAFETY: the handle is open.
+        let released =
+            self.with(|xs| check_true(unsafe { ffi::xs_release_domain(xs, domid.into()) }));
+        unless_missing(released).map(drop)
+    }
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Changes at or below one path. The first wait returns at once.
+pub struct Watch(Connection);
+
+impl Watch {
+    pub fn new(path: &str) -> io::Result<Self> {
+        let (connection, path) = (Connection::open()?, c_string(path)?);
+        // SAFETY: the handle is open, and both strings end in NUL.
+        check_true(unsafe { ffi::xs_watch(connection.0, path.as_ptr(), c"watch".as_ptr()) })?;
+        Ok(Self(connection))
+    }
+
+    pub fn wait(&mut self) -> io::Result<()> {
+        loop {
+            // SAFETY: the handle is open. An event is one block of our own, from malloc.
+            match check_pointer(unsafe { ffi::xs_check_watch(self.0.0) }) {
+                Ok(event) => {
+                    // SAFETY: as above.
+                    unsafe { ffi::free(event) };
+                    return Ok(());
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error),
+            }
+            // SAFETY: the descriptor stays open as long as the handle.
+            let fd = unsafe { BorrowedFd::borrow_raw(check(ffi::xs_fileno(self.0.0))? as i32) };
+            let mut fds = [PollFd::new(&fd, PollFlags::IN)];
+            rustix::io::retry_on_intr(|| poll(&mut fds, None::<&Timespec>))?;
+        }
+    }
+}
+
+/// Domain 0's own xenstore ring, offered to a xenstored in another domain.
+pub struct OfferedRing {
+    pub port: u32,
+    connection: &'static AtomicU32,
+}
+
+impl OfferedRing {
+    pub fn to(server: u16) -> io::Result<Self> {
+        let device = File::options().read(true).write(true).open("/dev/xen/xenbus_backend")?;
+        let mut connection = std::ptr::null_mut();
+        // SAFETY: on success the shim points `connection` at an aligned word that stays mapped.
+        unsafe {
+            let port =
+                check(ffi::shim_offer_store_ring(device.as_raw_fd(), server, &mut connection))?;
+            Ok(Self { port, connection: AtomicU32::from_ptr(connection) })
+        }
+    }
+
+    /// Waits until the ring is served. xenstored drops any request that is made before then.
+    pub fn wait(&self, mut keep_waiting: impl FnMut() -> io::Result<()>) -> io::Result<()> {
+        while self.connection.load(Ordering::Acquire) != 0 {
+            keep_waiting()?;
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        Ok(())
+    }
+}
