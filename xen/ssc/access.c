@@ -1,0 +1,210 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * Who may do what to which domain.
+ *
+ * FLASK asks here before it consults its policy, and both must agree.  The
+ * policy sees only roles.  This also sees tenants and the latch, and it stands
+ * by itself if the policy is wrong.  Whatever is not listed is refused, so an
+ * operation that upstream adds is closed until it is added here.
+ */
+#include <xen/irq.h>
+#include <xen/sched.h>
+#include <public/xsm/flask_op.h>
+
+#include "private.h"
+
+bool __read_mostly ssc_latched;
+struct domain *__read_mostly ssc_domb;
+
+/* A set of FLASK permissions for each class. */
+typedef uint32_t rights_t[SECCLASS_SSC + 1];
+
+static const rights_t on_itself = {
+    [SECCLASS_DOMAIN]   = DOMAIN__GETDOMAININFO | DOMAIN__GETVCPUINFO |
+                          DOMAIN__GETAFFINITY | DOMAIN__SETAFFINITY |
+                          DOMAIN__GETSCHEDULER,
+    [SECCLASS_DOMAIN2]  = DOMAIN2__SETSCHEDULER | DOMAIN2__GET_VNUMAINFO,
+    [SECCLASS_HVM]      = HVM__GETPARAM | HVM__SETPARAM,
+    [SECCLASS_MMU]      = MMU__MAP_READ | MMU__MAP_WRITE | MMU__ADJUST |
+                          MMU__STAT | MMU__UPDATEMP | MMU__PHYSMAP |
+                          MMU__PINPAGE | MMU__MMUEXT_OP | MMU__EXCHANGE,
+    [SECCLASS_RESOURCE] = RESOURCE__ADD | RESOURCE__REMOVE,
+    [SECCLASS_EVENT]    = EVENT__CREATE | EVENT__BIND | EVENT__RESET,
+    [SECCLASS_GRANT]    = GRANT__SETUP | GRANT__QUERY | GRANT__COPY,
+    [SECCLASS_SSC]      = SSC__STATUS,
+};
+
+/* Even a builder never maps a domain's memory: Xen copies into it. */
+static const rights_t build = {
+    [SECCLASS_DOMAIN]  = DOMAIN__MAX_VCPUS | DOMAIN__SETDOMAINMAXMEM |
+                         DOMAIN__SETPAGINGMEMPOOL | DOMAIN__GETDOMAININFO |
+                         DOMAIN__SET_VIRQ_HANDLER | DOMAIN__DESTROY,
+    [SECCLASS_DOMAIN2] = DOMAIN2__SETCLAIM | DOMAIN2__SETTSC |
+                         DOMAIN2__GET_CPU_POLICY | DOMAIN2__SET_CPU_POLICY,
+    [SECCLASS_HVM]     = HVM__GETHVMC | HVM__SETHVMC | HVM__SETPARAM,
+    [SECCLASS_MMU]     = MMU__ADJUST | MMU__PHYSMAP | MMU__MEMORYMAP,
+    [SECCLASS_EVENT]   = EVENT__CREATE | EVENT__BIND,
+    [SECCLASS_SSC]     = SSC__LOAD | SSC__SEAL,
+};
+
+static const rights_t finish_seal = {
+    [SECCLASS_DOMAIN] = DOMAIN__DESTROY,
+    [SECCLASS_SSC]    = SSC__SEAL,
+};
+
+static const rights_t hand_over = {
+    [SECCLASS_DOMAIN] = DOMAIN__UNPAUSE,
+    [SECCLASS_SSC]    = SSC__LATCH,
+};
+
+static const rights_t observe = {
+    [SECCLASS_DOMAIN] = DOMAIN__GETDOMAININFO,
+    [SECCLASS_SSC]    = SSC__STATUS,
+};
+
+static const rights_t suspend = {
+    [SECCLASS_DOMAIN] = DOMAIN__PAUSE | DOMAIN__UNPAUSE,
+};
+
+static const rights_t start_and_end = {
+    [SECCLASS_DOMAIN] = DOMAIN__UNPAUSE | DOMAIN__DESTROY,
+};
+
+static const rights_t allot_cpus = {
+    [SECCLASS_DOMAIN]  = DOMAIN__GETVCPUINFO | DOMAIN__GETSCHEDULER |
+                         DOMAIN__GETAFFINITY | DOMAIN__SETAFFINITY,
+    [SECCLASS_DOMAIN2] = DOMAIN2__SETSCHEDULER,
+};
+
+/* These reach only a port or a page that the other side has offered. */
+static const rights_t talk = {
+    [SECCLASS_EVENT] = EVENT__BIND,
+    [SECCLASS_GRANT] = GRANT__MAP_READ | GRANT__MAP_WRITE | GRANT__UNMAP |
+                       GRANT__COPY,
+};
+
+static const rights_t map_devices = {
+    [SECCLASS_MMU] = MMU__MAP_READ | MMU__MAP_WRITE,
+};
+
+static bool is_builder(const struct domain *d)
+{
+    return ssc_role(d) == (ssc_latched ? XEN_SSC_ROLE_DOMB : XEN_SSC_ROLE_BOOT);
+}
+
+static uint32_t rights_over(const struct domain *s, const struct domain *t,
+                            uint16_t class)
+{
+    unsigned int from = ssc_role(s), to = ssc_role(t);
+    bool from_dom0 = from == XEN_SSC_ROLE_BOOT || from == XEN_SSC_ROLE_SDOM0;
+
+    /* A tenant is valid once its role has been seen. */
+    smp_rmb();
+
+    if ( s == t )
+        return on_itself[class];
+
+    if ( t == dom_io )
+        return from_dom0 ? map_devices[class] : 0;
+
+    /* This one stands for the list of domains. */
+    if ( t == dom_xen )
+        return from_dom0 ? observe[class] : 0;
+
+    if ( to == XEN_SSC_ROLE_BUILDING )
+        return is_builder(s) ? build[class] : 0;
+
+    if ( to == XEN_SSC_ROLE_SEALING )
+        return is_builder(s) ? finish_seal[class] : 0;
+
+    switch ( from )
+    {
+    case XEN_SSC_ROLE_BOOT:
+        return to == XEN_SSC_ROLE_DOMB ? observe[class] | hand_over[class] : 0;
+
+    case XEN_SSC_ROLE_DOMB:
+        return observe[class] | talk[class] |
+               (ssc_is_tenant_role(to) ? start_and_end[class] : 0);
+
+    case XEN_SSC_ROLE_SDOM0:
+        return observe[class] |
+               (ssc_is_tenant_role(to)
+                ? suspend[class] | allot_cpus[class] | talk[class] : 0);
+
+    case XEN_SSC_ROLE_UDOM0:
+    case XEN_SSC_ROLE_UDOMU:
+        if ( to == XEN_SSC_ROLE_SDOM0 || to == XEN_SSC_ROLE_DOMB )
+            return talk[class];
+
+        if ( from == XEN_SSC_ROLE_UDOM0 && to == XEN_SSC_ROLE_UDOMU &&
+             !memcmp(s->ssc.tenant, t->ssc.tenant, sizeof(s->ssc.tenant)) )
+            return observe[class] | suspend[class];
+
+        break;
+    }
+
+    return 0;
+}
+
+int ssc_check(const struct domain *s, const struct domain *t, uint16_t class,
+              uint32_t perms)
+{
+    if ( class >= ARRAY_SIZE(on_itself) || (perms & ~rights_over(s, t, class)) )
+        return -EPERM;
+
+    return 0;
+}
+
+/* May the caller give @owner an event channel to @peer? */
+int ssc_check_channel(const struct domain *owner, const struct domain *peer)
+{
+    const struct domain *currd = current->domain;
+
+    /* A builder opens channels in a new domain, but only to itself. */
+    if ( owner != currd )
+        return peer == currd ? ssc_check(currd, owner, SECCLASS_EVENT,
+                                         EVENT__CREATE)
+                             : -EPERM;
+
+    return ssc_check(owner, peer, SECCLASS_EVENT, EVENT__BIND);
+}
+
+/* The policy can be looked at, but never loaded, relaxed or relabelled. */
+int ssc_check_flask_op(uint32_t cmd)
+{
+    return cmd == FLASK_GETENFORCE || cmd == FLASK_SID_TO_CONTEXT ? 0 : -EPERM;
+}
+
+/* Xen creates the boot stage, that creates domB, and domB all the rest. */
+int ssc_domain_create(struct domain *d, uint32_t ssidref)
+{
+    const struct domain *currd = current->domain;
+
+    BUILD_BUG_ON(XEN_SSC_SSIDREF_BUILDING != SECINITSID_DOMU);
+
+    if ( ssidref == SECINITSID_DOM0 && is_idle_domain(currd) )
+        d->ssc.role = XEN_SSC_ROLE_BOOT;
+    else if ( ssidref == XEN_SSC_SSIDREF_BUILDING && is_builder(currd) )
+        d->ssc.role = XEN_SSC_ROLE_BUILDING;
+    else
+        return -EPERM;
+
+    return 0;
+}
+
+/*
+ * The operator reads Xen's console, and many error paths print the current
+ * guest's registers, stack or instructions.  Muting them all is safer than
+ * finding each.
+ */
+bool ssc_console_muted(void)
+{
+    unsigned int role;
+
+    if ( !ssc_latched || in_irq() )
+        return false;
+
+    role = ssc_role(current->domain);
+
+    return role == XEN_SSC_ROLE_DOMB || ssc_is_tenant_role(role);
+}
