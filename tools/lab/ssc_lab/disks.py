@@ -49,10 +49,15 @@ def _add_files(build: Build, disk: Path, files: dict[str, str]) -> None:
             source = Path(scratch, str(number))
             source.write_text(text)
             source.chmod(0o600 if path.endswith("_key") else 0o644)
-            commands += [f"rm {path}", f"write {number} {path}", f"dump {path} {number}.back"]
+            commands += [
+                f"mkdir {os.path.dirname(path)}",
+                f"rm {path}",
+                f"write {number} {path}",
+                f"dump {path} {number}.back",
+            ]
         debugfs = [*build.tool("debugfs"), "-w", "-f", "-", f"../{disk.name}?offset={_ROOT_OFFSET}"]
         run("write to a host's disk", debugfs, stdin="\n".join(commands), cwd=Path(scratch))
-        # debugfs exits 0 whatever happens.
+        # debugfs exits 0 whatever happens, which suits `mkdir` and `rm` above but not `write`.
         for number, (path, text) in enumerate(files.items()):
             written = Path(scratch, f"{number}.back")
             if not written.exists() or written.read_text() != text:

@@ -1,13 +1,10 @@
 """One host: its folder, its power switch and the way into its Sdom0."""
 
-import contextlib
 import os
 import re
-import select
 import shutil
 import socket
 import time
-from collections import deque
 from pathlib import Path
 
 from ssc_lab import disks, identity, machine, tpm
@@ -82,46 +79,31 @@ class Host:
         # The shared ssh connection ends by itself, with QEMU's side of it.
         self._qemu.stop()
         self._swtpm.stop()
-        for leftover in (tpm.SOCKET, "ssh.sock"):
+        for leftover in (tpm.SOCKET, machine.READY_FILE, "ssh.sock"):
             (self.folder / leftover).unlink(missing_ok=True)
 
     def wait_for_ssh(self) -> None:
-        """Return once sshd greets us; fail as soon as it never will."""
+        """Return once Sdom0 says that sshd is up; fail as soon as it never will."""
         deadline = time.monotonic() + _BOOT_SECONDS
-        # QEMU accepts a connection whether or not the host hears of it, and a slow sshd looks
-        # the same as none. So keep calling, and leave the last few calls open.
-        calls: deque[socket.socket] = deque()
-        try:
-            while True:
-                with contextlib.suppress(OSError):
-                    calls.append(socket.create_connection(("127.0.0.1", self.ports.ssh), 1))
-                if len(calls) > 8:
-                    calls.popleft().close()
-                if _greeted(calls, seconds=1.5):
-                    return
-                if cause := self._dead_end():
-                    raise self.failure(f"did not boot: {cause}")
-                if time.monotonic() > deadline:
-                    raise self.failure(f"did not answer within {_BOOT_SECONDS} s")
-        finally:
-            for call in calls:
-                call.close()
+        while (self.folder / machine.READY_FILE).stat().st_size == 0:
+            if cause := self._dead_end():
+                raise self._failure(f"did not boot: {cause}")
+            if time.monotonic() > deadline:
+                raise self._failure(f"did not boot within {_BOOT_SECONDS} s")
+            time.sleep(0.2)
 
     def _dead_end(self) -> str | None:
         if not self.is_running():
             return f"QEMU exited. {self._qemu.log.read_text()}".strip()
         if self._swtpm.pid() is None:
             return f"its TPM exited. {self._swtpm.log.read_text()}".strip()
-        # A host that has been up before has the lines of earlier boots in its log.
-        if (self.folder / "ssh.sock").exists():
-            return None
         serial = self._serial()
         return next((why for sign, why in _DEAD_ENDS.items() if re.search(sign, serial)), None)
 
     def _serial(self) -> str:
         return _ESCAPES.sub("", self.serial_log.read_bytes().decode(errors="replace"))
 
-    def failure(self, what: str) -> LabError:
+    def _failure(self, what: str) -> LabError:
         tail = "\n".join(self._serial().strip().splitlines()[-_TAIL_LINES:])
         return LabError(
             f"{self.name} {what}\n\n{tail}\n\nThe whole log is {self.serial_log}. "
@@ -142,16 +124,3 @@ def _listener(preferred: int) -> socket.socket:
         return socket.create_server(("127.0.0.1", preferred))
     except OSError:
         return socket.create_server(("127.0.0.1", 0))
-
-
-def _greeted(calls: deque[socket.socket], seconds: float) -> bool:
-    """Wait for sshd's greeting on any of the calls, and drop those that end without it."""
-    until = time.monotonic() + seconds
-    while (left := until - time.monotonic()) > 0:
-        for call in select.select(calls, [], [], left)[0]:
-            with contextlib.suppress(OSError):
-                if call.recv(4) == b"SSH-":
-                    return True
-            calls.remove(call)
-            call.close()
-    return False

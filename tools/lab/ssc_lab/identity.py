@@ -15,18 +15,20 @@ MaxSessions 100
 UsePAM no
 """
 
-# Under emulation, each device that udev visits and each module that it loads delays the boot.
-_COLDPLUG = """\
+_READY = f"""\
 [Unit]
-Description=Coldplug the lab's devices
-DefaultDependencies=no
-Wants=systemd-udevd.service
-After=systemd-udevd-kernel.socket systemd-udevd-control.socket
-Before=sysinit.target
+Description=Tell the lab that sshd is up
+After=ssh.service
 
 [Service]
-Type=oneshot
-RemainAfterExit=yes
+ExecStart=bash -c 'for _ in {{1..600}}; do \\
+    echo up >/dev/tcp/{machine.READY_ADDRESS}/{machine.READY_PORT} && break; sleep 0.5; done'
+"""
+
+# Under emulation, each device that udev visits and each module that it loads delays the boot.
+_COLDPLUG = """\
+[Service]
+ExecStart=
 ExecStart=udevadm trigger --action=add -s virtio -s net -s block -s tpm -s tpmrm
 ExecStart=udevadm trigger --action=add /dev/hvc0
 """
@@ -42,7 +44,6 @@ IdentityAgent none
 UserKnownHostsFile known_hosts
 StrictHostKeyChecking yes
 BatchMode yes
-LogLevel ERROR
 KexAlgorithms curve25519-sha256
 Ciphers aes128-gcm@openssh.com
 ControlMaster auto
@@ -64,7 +65,9 @@ def make(build: Build, folder: Path, number: int) -> dict[str, str]:
         "/etc/ssh/ssh_host_ed25519_key": host_private,
         "/etc/ssh/lab_authorized_keys": client_public,
         "/etc/ssh/sshd_config.d/lab.conf": _SSHD,
-        "/etc/systemd/system/systemd-udev-trigger.service": _COLDPLUG,
+        "/etc/systemd/system/lab-ready.service": _READY,
+        "/etc/systemd/system/ssh.service.d/lab.conf": "[Unit]\nWants=lab-ready.service\n",
+        "/etc/systemd/system/systemd-udev-trigger.service.d/lab.conf": _COLDPLUG,
         "/etc/modprobe.d/lab.conf": _MODULES,
         # These addresses are fixed in QEMU's user network.
         "/etc/systemd/network/10-management.network": (

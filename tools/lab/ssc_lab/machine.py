@@ -5,6 +5,9 @@ from ssc_lab.build import Build
 from ssc_lab.state import Ports, Settings
 
 SSC_PORT = 7443
+# What Sdom0 sends to this address and port lands in the file. Calling sshd until it answers would
+# not do: QEMU queues every such call, and delivers them all at once when the host is up.
+READY_ADDRESS, READY_PORT, READY_FILE = "10.0.2.100", 9, "ready"
 # More emulated CPUs than real ones make every boot several times slower.
 _CPUS_IN_ALL = 2
 # Hiding these here, not on Xen's command line, lets the lab boot the very image that hardware does.
@@ -34,6 +37,7 @@ def command(build: Build, settings: Settings, number: int, ports: Ports, tap: in
         f"hostfwd=tcp:127.0.0.1:{outside}-:{inside}"
         for outside, inside in ((ports.ssh, 22), (ports.ssc, SSC_PORT))
     )
+    forwards += f",guestfwd=tcp:{READY_ADDRESS}:{READY_PORT}-file:{READY_FILE}"
     restrict = "off" if settings.internet else "on"
     options = [
         ("-accel", "tcg,thread=multi"),
