@@ -1,0 +1,128 @@
+//! Finishes the backends of a domain that domB has built, and takes them apart afterwards.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ssc_proto::domb::Role;
+use ssc_proto::node::Admission;
+use ssc_proto::spec::Disk;
+use ssc_proto::{Cause, DomId, Fault};
+
+use crate::agent::Agent;
+use crate::ledger::{Attachment, Domain, Ledger};
+use crate::loopdev::Loop;
+use crate::network::{self, Network, Plan};
+use crate::sync::{comes_true, lock};
+
+/// blkback lets go of a device a moment after its xenstore nodes have gone.
+const BLKBACK_PATIENCE: Duration = Duration::from_secs(20);
+
+impl Agent {
+    /// After a failure domB destroys the domain, and `release` undoes what was done.
+    pub(crate) fn plug(self: &Arc<Self>, domid: DomId) -> Result<(), Fault> {
+        let _turn = self.turns.take(domid);
+        let domain = lock(&self.ledger).domain(domid).cloned().ok_or_else(|| {
+            Fault::new(Cause::WrongState, format!("domain {domid} was not admitted"))
+        })?;
+        if domain.plugged {
+            return Ok(());
+        }
+        let admission = &domain.admission;
+        if admission.role == Role::Udom0 {
+            self.link_udom0(domid, admission.tenant).map_err(failed(domid, "link to Udom0"))?;
+        }
+        for disk in &admission.disks {
+            self.plug_disk(admission, disk).map_err(failed(domid, "attach a disk"))?;
+        }
+        if !domain.leases.is_empty() {
+            self.plug_vifs(&domain).map_err(failed(domid, "connect the network"))?;
+        }
+        Ok(lock(&self.ledger).note_plugged(domid)?)
+    }
+
+    fn plug_disk(&self, admission: &Admission, disk: &Disk) -> Result<(), Fault> {
+        let (domid, tenant, writable) = (admission.domid, admission.tenant, disk.writable);
+        let volume = disk.volume.clone();
+        let path = lock(&self.ledger).folder(tenant)?.path(&volume);
+        let device = Loop::attach(&path, writable)?;
+        let attachment = Attachment { domid, tenant, volume, writable, device: device.clone() };
+        let noted = lock(&self.ledger).note_attachment(attachment);
+        noted.inspect_err(|_| drop(Loop::detach(&[device.clone()])))?;
+
+        let backend = format!("vbd/{domid}/{}", disk.vdev.number());
+        let number = device.physical_device()?;
+        self.machine.write_backend(&format!("{backend}/physical-device"), &number)?;
+        Ok(self.machine.write_backend(&format!("{backend}/hotplug-status"), "connected")?)
+    }
+
+    fn plug_vifs(&self, domain: &Domain) -> Result<(), Fault> {
+        network::await_vifs(domain)?;
+        self.with_network(|network, plan| network.connect(plan, domain))?;
+        for index in 0..domain.leases.len() {
+            let node = format!("vif/{}/{index}/hotplug-status", domain.admission.domid);
+            self.machine.write_backend(&node, "connected")?;
+        }
+        Ok(())
+    }
+
+    /// Undoes as much as it can even if a step fails. It may be repeated.
+    pub(crate) fn release(&self, domid: DomId) -> Result<(), Fault> {
+        let _turn = self.turns.take(domid);
+        let disks = self.release_disks(domid).map_err(failed(domid, "free a disk"));
+        let Some(domain) = lock(&self.ledger).domain(domid).cloned() else { return disks };
+        self.unlink(domid);
+        let rest = self.rearrange(
+            |ledger| Ok(ledger.release(domid)?),
+            |network, plan| match domain.leases[..] {
+                [] => Ok(()),
+                _ => network.disconnect(plan, &domain),
+            },
+        );
+        disks.and(rest.map_err(failed(domid, "free the addresses")))
+    }
+
+    /// A device that is not freed in time stays in the ledger, so its volume stays in use.
+    fn release_disks(&self, domid: DomId) -> Result<(), String> {
+        let devices: Vec<_> = (lock(&self.ledger).attachments().iter())
+            .filter(|attachment| attachment.domid == domid)
+            .map(|attachment| attachment.device.clone())
+            .collect();
+        let asked = Loop::detach(&devices);
+        if comes_true(BLKBACK_PATIENCE, || !devices.iter().any(Loop::is_attached)) {
+            return Ok(());
+        }
+        Err(asked.map_or_else(|error| error.to_string(), |()| "it is still open".into()))
+    }
+
+    /// Changes the ledger, does `then`, and removes the bridges that the change gave up. No vif is
+    /// connected in between, so what is removed cannot already be another's.
+    pub(crate) fn rearrange(
+        &self,
+        change: impl FnOnce(&mut Ledger) -> Result<(), Fault>,
+        then: impl FnOnce(&mut Network, &Plan) -> std::io::Result<()>,
+    ) -> Result<(), Fault> {
+        let mut network = lock(&self.network);
+        let mut ledger = lock(&self.ledger);
+        let before = ledger.segments();
+        change(&mut ledger)?;
+        let (after, Some(plan)) = (ledger.segments(), Plan::of(&ledger)) else { return Ok(()) };
+        drop(ledger);
+        let mut outcome = then(&mut network, &plan);
+        for (tenant, old) in before.iter().filter(|(id, old)| after.get(id) != Some(old)) {
+            outcome = outcome.and(network.dismantle(&plan, *tenant, old));
+        }
+        Ok(outcome?)
+    }
+}
+
+/// The reason goes to the operator alone, since it may mention other tenants.
+fn failed<E: Display>(domid: DomId, task: &'static str) -> impl FnOnce(E) -> Fault {
+    move |reason| {
+        eprintln!("domain {domid}: cannot {task}: {reason}");
+        let detail = format!(
+            "the host could not {task}; its operator can see why in `journalctl -u ssc-node`"
+        );
+        Fault::new(Cause::Device, detail)
+    }
+}

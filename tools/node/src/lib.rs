@@ -1,0 +1,24 @@
+//! The node agent: Sdom0's share of running tenants' VMs.
+//!
+//! It keeps the operator's quotas, lends volumes and addresses, finishes the backends that domB
+//! announces, and relays bytes that it cannot read. Tenants trust it with nothing but availability,
+//! and it trusts neither them nor the network.
+
+mod agent;
+mod config;
+mod devices;
+mod events;
+mod leases;
+mod ledger;
+mod links;
+mod loopdev;
+mod machine;
+mod network;
+mod program;
+mod serve;
+mod storage;
+mod stored;
+mod sync;
+
+pub use agent::Agent;
+pub use machine::{Machine, XenHost};

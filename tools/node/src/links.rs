@@ -1,0 +1,126 @@
+//! The links to domB and to each Udom0.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use ssc_proto::domb::{self, FromNode, Role};
+use ssc_proto::{Cause, DomId, Fault, RequestId, TenantId, wire};
+
+use crate::agent::Agent;
+use crate::ledger::Domain;
+use crate::serve;
+use crate::sync::lock;
+
+const ANSWER: Duration = Duration::from_secs(60);
+/// For building or destroying a domain.
+const WORK: Duration = Duration::from_secs(300);
+
+impl Agent {
+    /// Offers a link to domB and to each running Udom0 that has none.
+    pub(crate) fn mend_links(self: &Arc<Self>) -> io::Result<()> {
+        let mut outcome = self.link(self.machine.domb(), serve::domb::answer);
+        let is_udom0 = |domain: &&Domain| domain.plugged && domain.admission.role == Role::Udom0;
+        let udom0s: Vec<_> = (lock(&self.ledger).domains().iter().filter(is_udom0))
+            .map(|domain| (domain.admission.domid, domain.admission.tenant))
+            .collect();
+        for (domid, tenant) in udom0s {
+            let _turn = self.turns.take(domid);
+            if lock(&self.ledger).domain(domid).is_some() {
+                outcome = outcome.and(self.link_udom0(domid, tenant));
+            }
+        }
+        outcome
+    }
+
+    /// The caller has the domain's turn.
+    pub(crate) fn link_udom0(self: &Arc<Self>, domid: DomId, tenant: TenantId) -> io::Result<()> {
+        self.link(domid, move |agent, stream| serve::udom0::answer(agent, tenant, stream))
+    }
+
+    fn link(
+        self: &Arc<Self>,
+        peer: DomId,
+        answer: impl Fn(&Arc<Self>, UnixStream) + Send + Sync + 'static,
+    ) -> io::Result<()> {
+        if lock(&self.links).contains_key(&peer) {
+            return Ok(());
+        }
+        let (link, incoming) = self.machine.offer(peer)?;
+        lock(&self.links).insert(peer, link);
+        let agent = self.clone();
+        let serving = thread::Builder::new().spawn(move || {
+            let server = agent.clone();
+            incoming.serve(move |stream| answer(&server, stream));
+            agent.unlink(peer);
+        });
+        serving.map(drop).inspect_err(|_| self.unlink(peer))
+    }
+
+    pub(crate) fn unlink(&self, peer: DomId) {
+        // It stays listed until it has closed, since a new offer would use the same xenstore nodes.
+        let link = lock(&self.links).get(&peer).cloned();
+        if let Some(link) = link {
+            link.close();
+            lock(&self.links).remove(&peer);
+        }
+    }
+
+    fn open_stream(&self, peer: DomId) -> Option<UnixStream> {
+        lock(&self.links).get(&peer)?.open().ok()
+    }
+
+    pub(crate) fn open_udom0(&self, tenant: TenantId) -> Result<UnixStream, Fault> {
+        let newest = (lock(&self.ledger).domains_of(tenant))
+            .filter(|domain| domain.admission.role == Role::Udom0)
+            .last()
+            .map(|domain| domain.admission.domid);
+        newest.and_then(|domid| self.open_stream(domid)).ok_or_else(|| {
+            Fault::new(Cause::NoUdom0, "you have no Udom0 on this host; run `ssc login`")
+        })
+    }
+
+    pub(crate) fn ask_domb<T: DeserializeOwned>(
+        &self,
+        id: RequestId,
+        request: &FromNode,
+    ) -> Result<T, Fault> {
+        let patience = match request {
+            FromNode::Info | FromNode::List | FromNode::Challenge { .. } => ANSWER,
+            FromNode::Open { .. } | FromNode::Evict { .. } => WORK,
+            FromNode::Drain { grace_seconds } => {
+                WORK + Duration::from_secs((*grace_seconds).into())
+            }
+        };
+        let mut stream = self.open_stream(self.machine.domb()).ok_or_else(|| {
+            Fault::new(Cause::Unreachable, "the host's link to domB is down; try again")
+        })?;
+        stream.set_read_timeout(Some(patience))?;
+        stream.set_write_timeout(Some(patience))?;
+        wire::call(&mut stream, id, request)
+    }
+
+    /// The agent's first words to domB.
+    pub(crate) fn greet(&self) -> Result<(), Fault> {
+        let host = self.ask_domb(RequestId::fresh(), &FromNode::Info)?;
+        self.audit()?;
+        self.host.get_or_init(|| host);
+        Ok(())
+    }
+
+    /// Releases the domains whose end went unheard.
+    pub(crate) fn audit(&self) -> Result<(), Fault> {
+        // Taken before domB's list, so that a domain admitted in between is not thought gone.
+        let admitted: Vec<_> =
+            lock(&self.ledger).domains().iter().map(|domain| domain.admission.domid).collect();
+        let alive: Vec<domb::Domain> = self.ask_domb(RequestId::fresh(), &FromNode::List)?;
+        for domid in admitted.into_iter().filter(|id| alive.iter().all(|live| live.domid != *id)) {
+            // A failure is logged where it happens, and must not keep the host from serving.
+            let _ = self.release(domid);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,244 @@
+//! The operator's requests, from `sscadm`.
+
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
+
+use ipnet::Ipv4Net;
+use ssc_proto::admin::{self, Interface, Request, Role};
+use ssc_proto::domb::{self, FromNode, HostInfo};
+use ssc_proto::node::Action;
+use ssc_proto::tenant::State;
+use ssc_proto::wire::{self, Call};
+use ssc_proto::{Cause, DomId, Fault, Name, RequestId, TenantId};
+
+use super::{Outcome, accept, arrivals, attestation_fault, cause, done, finish, value};
+use crate::agent::Agent;
+use crate::config::Host;
+use crate::events::{Attempt, Deed, Entry, Source};
+use crate::ledger::Ledger;
+use crate::network::{self, Surroundings};
+use crate::storage;
+use crate::sync::lock;
+
+/// Keeps a reply well under the limit of a message.
+const EVENTS_IN_REPLY: usize = 1000;
+
+pub fn listen(agent: &Arc<Agent>, listener: &UnixListener) {
+    for stream in arrivals(listener.incoming()) {
+        let agent = agent.clone();
+        let _ = thread::Builder::new().spawn(move || answer(&agent, stream));
+    }
+}
+
+fn answer(agent: &Agent, mut stream: UnixStream) {
+    let Some(Call { id, op, .. }) = accept(&mut stream) else { return };
+    let attempt = describe(&lock(&agent.ledger), id, &op);
+    let outcome = perform(agent, id, op, &mut stream);
+    if let Some(attempt) = attempt {
+        agent.events.record(attempt, cause(&outcome));
+    }
+    finish(&mut stream, outcome);
+}
+
+/// None for a request that only reads.
+fn describe(ledger: &Ledger, request: RequestId, op: &Request) -> Option<Attempt> {
+    let attempt = |deed, tenant, domid| {
+        Some(Attempt { source: Source::Operator, request, tenant, deed, domid })
+    };
+    let on_domain = |action, domid: &DomId| {
+        let tenant = ledger.domain(*domid).map(|domain| domain.admission.tenant);
+        attempt(Deed::Action(action), tenant, Some(*domid))
+    };
+    let on_tenant = |action, tenant| attempt(Deed::Action(action), tenant, None);
+    let named = |name| ledger.config().named(name).ok();
+    match op {
+        Request::Info | Request::List | Request::Tenants | Request::Events { .. } => None,
+        Request::Pause { domid } => on_domain(Action::OperatorPause, domid),
+        Request::Unpause { domid } => on_domain(Action::OperatorUnpause, domid),
+        Request::Evict { domid } => on_domain(Action::Evict, domid),
+        Request::TenantAdd { key, .. } => on_tenant(Action::TenantAdd, Some(key.into())),
+        Request::TenantSet { name, .. } => on_tenant(Action::TenantSet, named(name)),
+        Request::TenantRemove { name, .. } => on_tenant(Action::TenantRemove, named(name)),
+        Request::HostInit { .. } => on_tenant(Action::HostInit, None),
+        Request::Drain { .. } => on_tenant(Action::HostShutdown, None),
+        Request::Unenrol => attempt(Deed::HostUnenrol, None, None),
+        Request::Trust => attempt(Deed::HostTrust, None, None),
+    }
+}
+
+fn perform(agent: &Agent, id: RequestId, request: Request, stream: &mut UnixStream) -> Outcome {
+    let named = |name| lock(&agent.ledger).config().named(&name);
+    match request {
+        Request::Info => value(info(agent, id)?),
+        Request::List => value(list(agent, id)?),
+        Request::Pause { domid } => done(set_paused(agent, domid, true)),
+        Request::Unpause { domid } => done(set_paused(agent, domid, false)),
+        Request::Evict { domid } => {
+            check_tenants_domain(agent, domid)?;
+            done(agent.ask_domb(id, &FromNode::Evict { domid }))
+        }
+        Request::Tenants => {
+            let ledger = lock(&agent.ledger);
+            let all = ledger.config().tenants.keys().map(|id| tenant(&ledger, *id));
+            let mut all = all.collect::<Result<Vec<_>, _>>()?;
+            all.sort_by(|a, b| a.account.name.cmp(&b.account.name));
+            value(all)
+        }
+        Request::TenantAdd { name, key, terms } => {
+            let around = Surroundings::observe()?;
+            agent
+                .rearrange(|ledger| ledger.add_tenant(name, key, terms, &around), |_, _| Ok(()))?;
+            value(tenant(&lock(&agent.ledger), (&key).into())?)
+        }
+        Request::TenantSet { name, terms } => {
+            let (id, around) = (named(name)?, Surroundings::observe()?);
+            agent.rearrange(|ledger| ledger.set_tenant(id, terms, &around), |_, _| Ok(()))?;
+            value(tenant(&lock(&agent.ledger), id)?)
+        }
+        Request::TenantRemove { name, force } => {
+            let id = named(name)?;
+            done(agent.rearrange(|ledger| ledger.remove_tenant(id, force), |_, _| Ok(())))
+        }
+        Request::HostInit { bridge, storage, pool } => done(init(agent, bridge, storage, pool)),
+        Request::Unenrol => done(agent.attester.unenrol().map_err(attestation_fault)),
+        Request::Trust => {
+            wire::reply(stream, &())?;
+            let file = wire::read_frame(stream, admin::MAX_STATEMENTS)?;
+            done(agent.attester.install_statements(&file).map_err(attestation_fault))
+        }
+        Request::Events { tenant, request } => {
+            for batch in events(agent, tenant, request)?.chunks(EVENTS_IN_REPLY) {
+                wire::reply(stream, &batch)?;
+            }
+            value(Vec::<admin::Event>::new())
+        }
+        Request::Drain { grace_seconds } => {
+            done(agent.ask_domb(id, &FromNode::Drain { grace_seconds }))
+        }
+    }
+}
+
+fn info(agent: &Agent, id: RequestId) -> Result<admin::Info, Fault> {
+    let HostInfo { domb_key, cpus, total_mib, free_mib, .. } =
+        agent.ask_domb(id, &FromNode::Info)?;
+    let ledger = lock(&agent.ledger);
+    let (config, domains) = (ledger.config(), ledger.domains().iter());
+    let host = config.host.as_ref();
+    Ok(admin::Info {
+        version: env!("CARGO_PKG_VERSION").into(),
+        enrolled: agent.attester.is_enrolled(),
+        domb_key,
+        cpus,
+        total_mib,
+        free_mib,
+        tenants: config.tenants.len(),
+        vms: domains.filter(|domain| domain.admission.role == domb::Role::UdomU).count(),
+        bridge: host.map(|host| host.uplink.clone()),
+        storage: host.map(|host| host.storage.clone()),
+        storage_free_bytes: host.and_then(|host| storage::free_bytes(&host.storage).ok()),
+        pool: config.pool,
+    })
+}
+
+fn list(agent: &Agent, id: RequestId) -> Result<Vec<admin::Domain>, Fault> {
+    let mut theirs: Vec<domb::Domain> = agent.ask_domb(id, &FromNode::List)?;
+    theirs.sort_by_key(|domain| domain.domid);
+    let own = |domid, role, memory_mib, vcpus| admin::Domain {
+        domid,
+        role,
+        tenant: None,
+        state: State::Running,
+        memory_mib,
+        vcpus,
+    };
+    let memory = rustix::system::sysinfo();
+    let memory_mib = (memory.totalram * u64::from(memory.mem_unit)) >> 20;
+    let vcpus = thread::available_parallelism().ok().and_then(|count| count.get().try_into().ok());
+    let mut all = vec![
+        own(agent.machine.sdom0(), Role::Sdom0, Some(memory_mib), vcpus),
+        own(agent.machine.domb(), Role::DomB, None, None),
+    ];
+    let ledger = lock(&agent.ledger);
+    all.extend(theirs.into_iter().map(|domain| admin::Domain {
+        domid: domain.domid,
+        role: match domain.role {
+            domb::Role::Udom0 => Role::Udom0,
+            domb::Role::UdomU => Role::UdomU,
+        },
+        tenant: Some(ledger.config().label(domain.tenant)),
+        state: domain.state,
+        memory_mib: Some(domain.memory_mib.into()),
+        vcpus: Some(domain.vcpus),
+    }));
+    Ok(all)
+}
+
+fn check_tenants_domain(agent: &Agent, domid: DomId) -> Result<(), Fault> {
+    if [agent.machine.sdom0(), agent.machine.domb()].contains(&domid) {
+        let detail = format!("domain {domid} is the host's own, and stops by `sscadm shutdown`");
+        return Err(Fault::new(Cause::BadRequest, detail));
+    }
+    Ok(())
+}
+
+fn set_paused(agent: &Agent, domid: DomId, paused: bool) -> Result<(), Fault> {
+    check_tenants_domain(agent, domid)?;
+    if lock(&agent.ledger).domain(domid).is_none() {
+        let detail = format!("there is no domain {domid}; see `sscadm list`");
+        return Err(Fault::new(Cause::NotFound, detail));
+    }
+    agent.machine.set_paused(domid, paused).map_err(|error| {
+        let detail = format!("Xen refused ({error}); see domain {domid}'s state in `sscadm list`");
+        Fault::new(Cause::WrongState, detail)
+    })
+}
+
+fn tenant(ledger: &Ledger, id: TenantId) -> Result<admin::Tenant, Fault> {
+    let tenant = ledger.config().tenant(id)?;
+    let (key, bridge) = (tenant.key, tenant.segment.bridge.clone());
+    Ok(admin::Tenant {
+        account: ledger.account(id)?,
+        id,
+        key,
+        bridge,
+        vms: ledger.vms_of(id).count(),
+    })
+}
+
+fn init(
+    agent: &Agent,
+    uplink: Interface,
+    storage: PathBuf,
+    pool: Option<Ipv4Net>,
+) -> Result<(), Fault> {
+    if !storage.is_absolute() {
+        return Err(Fault::new(Cause::BadRequest, "the storage's path must start with /"));
+    }
+    let _network = lock(&agent.network);
+    let wanted = Host { uplink, storage: storage.canonicalize().unwrap_or(storage) };
+    lock(&agent.ledger).check_host(&wanted, pool)?;
+    let storage = storage::prepare(&wanted.storage)?;
+    network::prepare_uplink(&wanted.uplink)?;
+    lock(&agent.ledger).set_host(Host { storage, ..wanted }, pool)
+}
+
+fn events(
+    agent: &Agent,
+    tenant: Option<Name>,
+    request: Option<RequestId>,
+) -> Result<Vec<admin::Event>, Fault> {
+    let config = lock(&agent.ledger).config().clone();
+    let by_name_or_id =
+        |name: Name| config.named(&name).or_else(|fault| name.as_str().parse().map_err(|_| fault));
+    let tenant = tenant.map(by_name_or_id).transpose()?;
+    Ok((agent.events.read()?.into_iter())
+        .filter(|entry| tenant.is_none() || entry.tenant == tenant)
+        .filter(|entry| request.is_none_or(|id| entry.request == id))
+        .map(|Entry { time, request, tenant, action, domid, cause, dropped }| {
+            let tenant = tenant.map(|id| config.label(id));
+            admin::Event { time, request, tenant, action, domid, cause, dropped }
+        })
+        .collect())
+}

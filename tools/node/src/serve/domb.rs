@@ -1,0 +1,59 @@
+//! domB's requests. It is trusted, and reports its own outcomes by `Record`.
+
+use std::fs;
+use std::io::{self, BufReader, Read};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Arc;
+
+use ssc_proto::node::{File, FromDomb};
+use ssc_proto::wire::{self, Call};
+use ssc_proto::{Cause, Fault};
+
+use super::{Outcome, accept, done, finish, value};
+use crate::agent::Agent;
+use crate::events::{Attempt, Deed, Source};
+use crate::sync::lock;
+
+const RELEASE: &str = "/usr/lib/ssc";
+
+pub fn answer(agent: &Arc<Agent>, mut stream: UnixStream) {
+    let Some(Call { id, op, .. }) = accept(&mut stream) else { return };
+    let outcome = match op {
+        FromDomb::Admit(admission) => lock(&agent.ledger).admit(admission).and_then(value),
+        FromDomb::Plug { domid } => done(agent.plug(domid)),
+        FromDomb::Release { domid } => done(agent.release(domid)),
+        FromDomb::Fetch(file) => open(agent, file).and_then(|file| send(file, &mut stream)),
+        FromDomb::Discard { tenant, name } => done(agent.shelf(tenant).discard_image(name)),
+        FromDomb::Record { tenant, event } => {
+            let (source, deed) = (Source::Tenant(tenant), Deed::Action(event.action));
+            let attempt =
+                Attempt { source, request: id, tenant: Some(tenant), deed, domid: event.domid };
+            agent.events.record(attempt, event.cause);
+            value(())
+        }
+    };
+    finish(&mut stream, outcome);
+}
+
+fn open(agent: &Agent, file: File) -> Result<fs::File, Fault> {
+    let path = Path::new(RELEASE).join(match file {
+        File::Udom0Kernel => "udom0-vmlinuz",
+        File::Udom0Ramdisk => "udom0-initrd",
+        File::Grub => "grub-pvh.elf",
+        File::Cached { tenant, name } => return agent.shelf(tenant).image(name),
+    });
+    fs::File::open(&path).map_err(|error| {
+        let path = path.display();
+        let detail = format!("the host cannot read {path} ({error}); its operator must restore it");
+        Fault::new(Cause::HostNotReady, detail)
+    })
+}
+
+fn send(file: fs::File, stream: &mut UnixStream) -> Outcome {
+    let size = file.metadata()?.len();
+    wire::reply(stream, &size)?;
+    // A refusal would now be taken for part of the file, so a failure shows as an early end.
+    let _ = io::copy(&mut BufReader::with_capacity(1 << 18, file.take(size)), stream);
+    Ok(None)
+}

@@ -1,0 +1,162 @@
+//! The TCP port. Anyone may connect, so all that a connection can hold is bounded.
+
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::net::sockopt;
+use ssc_proto::domb::FromNode;
+use ssc_proto::front::Request;
+use ssc_proto::node::Action;
+use ssc_proto::wire::{self, Call};
+use ssc_proto::{Cause, Fault, RequestId, TenantId};
+
+use super::{Outcome, arrivals, attestation_fault, cause, finish, value};
+use crate::agent::Agent;
+use crate::events::{Attempt, Deed, Source};
+use crate::sync::{Slot, Slots, lock};
+
+/// Connections that are not yet relays: in all, and from one address.
+const MAX_CALLERS: usize = 128;
+pub(super) const MAX_CALLERS_AT_ADDRESS: usize = 32;
+/// Leaves some of the link's streams for the operator.
+const MAX_LOGINS: usize = ssc_link::MAX_STREAMS / 2;
+/// For the whole of a request, however it trickles in, and for each part of a reply.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// A peer that has vanished is noticed after a minute of silence and six probes.
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
+const KEEPALIVE_PROBES: u32 = 6;
+
+struct Front {
+    agent: Arc<Agent>,
+    callers: Arc<Slots<()>>,
+    callers_at: Arc<Slots<IpAddr>>,
+    logins: Arc<Slots<()>>,
+    relays: Arc<Slots<TenantId>>,
+}
+
+type Relay = (UnixStream, Slot<TenantId>);
+
+pub fn listen(agent: &Arc<Agent>, listener: &TcpListener) {
+    let front = Arc::new(Front {
+        agent: agent.clone(),
+        callers: Slots::new(MAX_CALLERS),
+        callers_at: Slots::new(MAX_CALLERS_AT_ADDRESS),
+        logins: Slots::new(MAX_LOGINS),
+        relays: Slots::new(ssc_link::MAX_STREAMS),
+    });
+    for mut stream in arrivals(listener.incoming()) {
+        let Ok(peer) = tune(&stream).and_then(|()| stream.peer_addr()) else { continue };
+        let Some(slots) = front.callers.try_take(()).zip(front.callers_at.try_take(peer.ip()))
+        else {
+            // A new socket's buffer has room, so this cannot block.
+            wire::refuse(&mut stream, &busy());
+            continue;
+        };
+        let front = front.clone();
+        let _ = thread::Builder::new().spawn(move || {
+            let relay = front.answer(&mut stream);
+            drop(slots);
+            relay.map(|(udom0, _slot)| ssc_link::splice(stream, udom0))
+        });
+    }
+}
+
+impl Front {
+    fn answer(&self, stream: &mut TcpStream) -> Option<Relay> {
+        let deadline = Instant::now() + PATIENCE;
+        let Call { id, op, .. } = wire::accept(&mut Hurried { stream, deadline }).ok()?;
+        let (action, claimed) = match &op {
+            Request::Quote { .. } => (Action::Quote, None),
+            Request::Enrol(_) => (Action::Enrol, None),
+            Request::Challenge { tenant } => (Action::Login, Some(*tenant)),
+            Request::Open { tenant, .. } => (Action::Login, Some(tenant.into())),
+            Request::Relay { tenant } => (Action::Relay, Some(*tenant)),
+        };
+        let is_first_half = matches!(op, Request::Challenge { .. });
+        let known = claimed.map(|id| lock(&self.agent.ledger).config().tenant(id).map(|_| id));
+        let mut relay = None;
+        // A stranger's id is 32 bytes of its own choosing, so it stays out of the log.
+        let (tenant, outcome) = match known.transpose() {
+            Ok(tenant) => (tenant, self.perform(id, op, &mut relay)),
+            Err(fault) => (None, Err(fault)),
+        };
+        if outcome.is_err() || !is_first_half {
+            let (source, deed) = (Source::Network, Deed::Action(action));
+            let attempt = Attempt { source, request: id, tenant, deed, domid: None };
+            self.agent.events.record(attempt, cause(&outcome));
+        }
+        finish(stream, outcome);
+        relay
+    }
+
+    fn perform(&self, id: RequestId, request: Request, relay: &mut Option<Relay>) -> Outcome {
+        let agent = &self.agent;
+        let pass_on = |request| {
+            let _slot = self.logins.try_take(()).ok_or_else(busy)?;
+            agent.ask_domb(id, &request).map(Some)
+        };
+        match request {
+            Request::Quote { nonce } => {
+                let key = agent.host.get().expect("the port opens once domB has answered").domb_key;
+                value(agent.attester.evidence(&nonce, key).map_err(attestation_fault)?)
+            }
+            Request::Enrol(step) => value(agent.attester.enrol(step).map_err(attestation_fault)?),
+            Request::Challenge { tenant } => pass_on(FromNode::Challenge { tenant }),
+            Request::Open { tenant, ticket } => pass_on(FromNode::Open { tenant, ticket }),
+            Request::Relay { tenant } => {
+                let slot = self.relays.try_take(tenant).ok_or_else(|| {
+                    let most = ssc_link::MAX_STREAMS;
+                    let detail = format!("your Udom0 has {most} connections; close a console");
+                    Fault::new(Cause::OverLimit, detail)
+                })?;
+                *relay = Some((agent.open_udom0(tenant)?, slot));
+                value(())
+            }
+        }
+    }
+}
+
+fn busy() -> Fault {
+    Fault::new(Cause::OverLimit, "the host has too many callers; try again in a moment")
+}
+
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    stream.set_write_timeout(Some(PATIENCE))?;
+    sockopt::set_socket_keepalive(stream, true)?;
+    sockopt::set_tcp_keepidle(stream, KEEPALIVE_IDLE)?;
+    sockopt::set_tcp_keepintvl(stream, KEEPALIVE_INTERVAL)?;
+    Ok(sockopt::set_tcp_keepcnt(stream, KEEPALIVE_PROBES)?)
+}
+
+/// A stream whose reads share one deadline.
+struct Hurried<'a> {
+    stream: &'a mut TcpStream,
+    deadline: Instant,
+}
+
+impl Read for Hurried<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        if left.is_zero() {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        self.stream.set_read_timeout(Some(left))?;
+        self.stream.read(buffer)
+    }
+}
+
+impl Write for Hurried<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stream.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
+    }
+}

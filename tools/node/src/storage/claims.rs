@@ -1,0 +1,133 @@
+//! Who is using a volume, and how much of the disk quota is spoken for.
+
+use std::collections::HashMap;
+use std::fs;
+use std::sync::Mutex;
+use std::time::{Duration, SystemTime};
+
+use ssc_crypto::Digest;
+use ssc_proto::units::format_size;
+use ssc_proto::{Cause, Fault, Name, TenantId};
+
+use super::entries;
+use crate::ledger::Ledger;
+use crate::sync::lock;
+
+/// How long before a VM's admission its images may have been sent.
+pub const UPLOAD_LEAD: Duration = Duration::from_secs(600);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Item {
+    Volume(Name),
+    Image(Digest),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Transfer {
+    pub(super) tenant: TenantId,
+    pub(super) item: Item,
+    /// The size that is arriving. None for an export.
+    pub(super) incoming: Option<u64>,
+}
+
+/// Keeps a transfer in the ledger. It takes the ledger's lock when it is dropped.
+pub struct Claim<'a> {
+    ledger: &'a Mutex<Ledger>,
+    transfer: Transfer,
+}
+
+impl Transfer {
+    pub(super) fn begin<'a>(self, locked: &mut Ledger, ledger: &'a Mutex<Ledger>) -> Claim<'a> {
+        locked.transfers.push(self.clone());
+        Claim { ledger, transfer: self }
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        let transfers = &mut lock(self.ledger).transfers;
+        if let Some(index) = transfers.iter().position(|transfer| *transfer == self.transfer) {
+            transfers.swap_remove(index);
+        }
+    }
+}
+
+impl Ledger {
+    /// Refuses a volume that someone writes or, for a `writer`, that anyone uses.
+    pub fn check_free(&self, tenant: TenantId, volume: &Name, writer: bool) -> Result<(), Fault> {
+        let clashes = |name: &Name, writes: bool| name == volume && (writer || writes);
+        let by_vm = self.domains_of(tenant).find(|domain| {
+            domain.admission.disks.iter().any(|disk| clashes(&disk.volume, disk.writable))
+        });
+        let by_device = self.attachments().iter().any(|held| {
+            held.tenant == tenant
+                && clashes(&held.volume, held.writable)
+                && held.device.is_attached()
+        });
+        let by_transfer = self.transfers_of(tenant).any(|transfer| match &transfer.item {
+            Item::Volume(name) => clashes(name, transfer.incoming.is_some()),
+            Item::Image(_) => false,
+        });
+        let why = match by_vm {
+            Some(vm) => format!("is in use by domain {}; stop that VM first", vm.admission.domid),
+            None if by_device => "is still held for a VM that has ended; try again soon".into(),
+            None if by_transfer => "is being imported or exported; wait for that to end".into(),
+            None => return Ok(()),
+        };
+        Err(Fault::new(Cause::InUse, format!("volume {volume} {why}")))
+    }
+
+    fn transfers_of(&self, tenant: TenantId) -> impl Iterator<Item = &Transfer> {
+        self.transfers.iter().filter(move |transfer| transfer.tenant == tenant)
+    }
+
+    /// The size of all that a tenant has or is sending. What is being replaced counts once.
+    pub(super) fn holdings(&self, tenant: TenantId) -> Result<HashMap<Item, u64>, Fault> {
+        let folder = self.folder(tenant)?;
+        let volumes = entries(&folder.volumes)?.into_iter().map(|(n, m)| (Item::Volume(n), m));
+        let images = entries(&folder.images)?.into_iter().map(|(n, m)| (Item::Image(n), m));
+        let mut sizes: HashMap<_, _> =
+            volumes.chain(images).map(|(item, file)| (item, file.len())).collect();
+        for transfer in self.transfers_of(tenant) {
+            let size = sizes.entry(transfer.item.clone()).or_default();
+            *size = transfer.incoming.unwrap_or(0).max(*size);
+        }
+        Ok(sizes)
+    }
+
+    pub fn disk_used(&self, tenant: TenantId) -> Result<u64, Fault> {
+        Ok(self.holdings(tenant)?.values().sum())
+    }
+
+    /// Checks that `item` may have `size` bytes. A tenant cannot delete cached images, so those
+    /// that no running VM can need for a reboot are dropped, if that is enough.
+    pub(super) fn make_room(&self, tenant: TenantId, item: &Item, size: u64) -> Result<(), Fault> {
+        let Some(limit) = self.config().tenant(tenant)?.disk_bytes else { return Ok(()) };
+        let mut holdings = self.holdings(tenant)?;
+        if holdings.remove(item).is_some_and(|old| size <= old) {
+            return Ok(());
+        }
+        let oldest_vm = (self.vms_of(tenant))
+            .map(|vm| SystemTime::UNIX_EPOCH + Duration::from_secs(vm.admitted))
+            .fold(SystemTime::now(), SystemTime::min);
+        let folder = self.folder(tenant)?;
+        let mut idle = folder.images_by_age()?.into_iter().filter(|image| {
+            image.used + UPLOAD_LEAD < oldest_vm && holdings.contains_key(&Item::Image(image.name))
+        });
+        let used: u64 = holdings.values().sum();
+        let (mut excess, mut doomed) = ((used + size).saturating_sub(limit), Vec::new());
+        while excess > 0 {
+            let Some(image) = idle.next() else {
+                let [limit, used, size] = [limit, used, size].map(format_size);
+                let detail = format!(
+                    "your disk quota is {limit}, your other volumes and cached kernels take \
+                     {used}, and this needs {size}; delete a volume, or ask the operator for more"
+                );
+                return Err(Fault::new(Cause::OverQuota, detail));
+            };
+            excess = excess.saturating_sub(image.size);
+            doomed.push(folder.image(image.name));
+        }
+        Ok(doomed.iter().try_for_each(fs::remove_file)?)
+    }
+}
