@@ -1,0 +1,135 @@
+//! `sscadm`: the operator's tool. The node agent does the work; this asks and prints.
+
+mod cli;
+mod show;
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{self, Path};
+use std::process::{self, ExitCode};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Parser;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use ssc_proto::admin::{self, Event, Request, Tenant};
+use ssc_proto::{DomId, RequestId, wire};
+
+use cli::{Cli, Command, Format, HostCommand, TenantCommand};
+
+/// Long enough for the agent to start, or to be restarted.
+const START_PATIENCE: Duration = Duration::from_secs(10);
+
+fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("sscadm: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Info(format) => print(&ask(Request::Info)?, &format, show::info),
+        Command::List(format) => print(&*ask::<Vec<_>>(Request::List)?, &format, show::domains),
+        Command::Pause(target) => ask(Request::Pause { domid: DomId(target.id) }),
+        Command::Unpause(target) => ask(Request::Unpause { domid: DomId(target.id) }),
+        Command::Evict(target) => ask(Request::Evict { domid: DomId(target.id) }),
+        Command::Tenant(command) => tenant(command),
+        Command::Host(HostCommand::Init { bridge, storage, pool }) => {
+            ask(Request::HostInit { bridge, storage: path::absolute(storage)?, pool })
+        }
+        Command::Host(HostCommand::Unenrol) => ask(Request::Unenrol),
+        Command::Host(HostCommand::Trust { file }) => trust(&file),
+        Command::Events { tenant, request, format } => {
+            print(&*events(Request::Events { tenant, request })?, &format, show::events)
+        }
+        Command::Shutdown { reboot, grace } => shutdown(reboot, grace),
+    }
+}
+
+fn tenant(command: TenantCommand) -> Result<()> {
+    let request = match command {
+        TenantCommand::Add { name, key, terms } => {
+            Request::TenantAdd { name, key, terms: terms.into() }
+        }
+        TenantCommand::Set { name, terms } => Request::TenantSet { name, terms: terms.into() },
+        TenantCommand::List(format) => {
+            return print(&*ask::<Vec<_>>(Request::Tenants)?, &format, show::tenants);
+        }
+        TenantCommand::Remove { name, force } => return ask(Request::TenantRemove { name, force }),
+    };
+    print(&[ask::<Tenant>(request)?][..], &Format { json: false }, show::tenants)
+}
+
+fn trust(path: &Path) -> Result<()> {
+    let mut file = Vec::new();
+    File::open(path)
+        .and_then(|source| source.take(admin::MAX_STATEMENTS as u64 + 1).read_to_end(&mut file))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        file.len() <= admin::MAX_STATEMENTS,
+        "{} is too large to be what `ssc-provider export-trust` writes",
+        path.display()
+    );
+    let mut agent = connect()?;
+    wire::call::<()>(&mut agent, RequestId::fresh(), &Request::Trust)?;
+    wire::write_frame(&mut agent, &file)?;
+    Ok(wire::outcome(&mut agent)?)
+}
+
+fn events(request: Request) -> Result<Vec<Event>> {
+    let (mut agent, mut events) = (connect()?, Vec::new());
+    let mut batch: Vec<Event> = wire::call(&mut agent, RequestId::fresh(), &request)?;
+    while !batch.is_empty() {
+        events.extend(batch);
+        batch = wire::outcome(&mut agent)?;
+    }
+    Ok(events)
+}
+
+fn shutdown(reboot: bool, grace_seconds: u32) -> Result<()> {
+    let verb = if reboot { "reboot" } else { "poweroff" };
+    eprintln!("Giving VMs up to {grace_seconds} s to power off");
+    ask::<()>(Request::Drain { grace_seconds }).with_context(|| {
+        format!("the host stays up (`systemctl {verb}` stops it without waiting for VMs)")
+    })?;
+    let status = process::Command::new("systemctl").arg(verb).status();
+    ensure!(status.context("cannot run systemctl")?.success(), "`systemctl {verb}` failed");
+    Ok(())
+}
+
+fn ask<T: DeserializeOwned>(request: Request) -> Result<T> {
+    Ok(wire::call(&mut connect()?, RequestId::fresh(), &request)?)
+}
+
+fn connect() -> Result<UnixStream> {
+    let deadline = Instant::now() + START_PATIENCE;
+    loop {
+        match UnixStream::connect(admin::SOCKET) {
+            Ok(stream) => return Ok(stream),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                bail!("only root may operate the host; run this as root")
+            }
+            Err(error) if Instant::now() >= deadline => bail!(
+                "the node agent does not answer at {} ({error}); see `systemctl status ssc-node`",
+                admin::SOCKET
+            ),
+            Err(_) => thread::sleep(Duration::from_millis(100)),
+        }
+    }
+}
+
+fn print<T: Serialize + ?Sized>(answer: &T, format: &Format, show: fn(&T) -> String) -> Result<()> {
+    let text = if format.json { serde_json::to_string_pretty(answer)? } else { show(answer) };
+    match writeln!(io::stdout(), "{text}") {
+        // A reader such as `head` has seen enough.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        other => Ok(other?),
+    }
+}
