@@ -17,7 +17,9 @@ while IFS='=' read -r option wanted; do
     fi
 done < <(grep '^CONFIG' xen/ssc.config)
 
-make -C "$tree" -j"$(nproc)"
-cp "$tree/xen.efi" "$tree/xen-syms" /out/
+make -s -C "$tree" -j"$(nproc)"
+cp "$tree/xen.efi" "$tree/xen-syms" "$tree/xsm/flask/policy.bin" /out/
+mkdir /out/definitions
+cp "$tree"/xsm/flask/policy/{security_classes,initial_sids,access_vectors} /out/definitions/
 cp "$tree/.config" /out/config
 ls /in/xen-source >/out/source

@@ -1,42 +1,40 @@
-"""Builds SSC. `make` is the usual way in.
+"""Builds and checks SSC. `make` is the usual way in.
 
-    python3 tools/build                  build everything, and link it into build/
-    python3 tools/build step NAME...     build some steps, and print their folders
-    python3 tools/build run COMMAND...   run a command in the build root
+python3 tools/build                    build everything, and link it into build/
+python3 tools/build lint               run the linters
+python3 tools/build test [ARG...]      run the tests; the arguments are pytest's
+python3 tools/build step NAME...       build some steps, and print their folders
+python3 tools/build run COMMAND...     run a command, such as cargo, in the build root
+python3 tools/build run --with NAME COMMAND...    the same, with a step's output at /in/NAME
 """
 
 import os
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import buildroot
+import checks
 import machine
-from cache import CACHE, BuildError
-
-
-def run(command: list[str]) -> int:
-    (CACHE / "tmp").mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=CACHE / "tmp") as scratch:
-        return subprocess.call(buildroot.enter(Path(scratch), {}, *command))
+import product
+from cache import BuildError
 
 
 def main(arguments: list[str]) -> int:
     machine.check()
     os.umask(0o022)
     match arguments:
-        case ["run", *command] if command:
-            return run(command)
+        case []:
+            product.install()
+        case ["lint"]:
+            return checks.lint()
+        case ["test", *rest]:
+            return checks.test(rest)
         case ["step", *names] if names:
-            import product
-
             for name in names:
                 print(product.step_named(name).build())
-        case []:
-            import product
-
-            product.install()
+        case ["run", "--with", name, *words] if words:
+            return buildroot.call(*words, needs=(product.step_named(name),))
+        case ["run", *words] if words:
+            return buildroot.call(*words)
         case _:
             raise BuildError(str(__doc__))
     return 0

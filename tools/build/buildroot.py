@@ -1,7 +1,11 @@
 """The Debian 13 root in which everything is compiled, and the way into it."""
 
+import contextlib
 import hashlib
 import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import machine
@@ -65,6 +69,19 @@ def enter(scratch: Path, mounts: dict[str, Path], *command: str) -> list[str]:
         *(word for inside, outside in binds.items() for word in (str(outside), inside)),
         *("--", *command),
     ]
+
+
+@contextlib.contextmanager
+def entered(*command: str, needs: tuple[Step, ...] = ()) -> Iterator[list[str]]:
+    """As `enter`, for a command that is no step: its /tmp lasts as long as the context."""
+    (CACHE / "tmp").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE / "tmp") as scratch:
+        yield enter(Path(scratch), {f"/in/{need.name}": need.build() for need in needs}, *command)
+
+
+def call(*words: str, needs: tuple[Step, ...] = ()) -> int:
+    with entered(*words, needs=needs) as command:
+        return subprocess.call(command)
 
 
 def script_step(

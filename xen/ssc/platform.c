@@ -47,5 +47,5 @@ int __init ssc_restrict_hwdom(struct domain *d)
     if ( cpu_has_hypervisor )
         rc |= ioports_deny_access(d, FW_CFG_FIRST_PORT, FW_CFG_LAST_PORT);
 
-    return rc;
+    return rc | ssc_withhold_sleep(d);
 }

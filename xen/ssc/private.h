@@ -31,4 +31,7 @@ const char *ssc_platform_defect(void);
 int ssc_load(struct domain *d, struct xen_ssc_load *load);
 int ssc_seal(struct domain *d, const struct xen_ssc_seal *seal);
 
+/* sleep.c */
+int ssc_withhold_sleep(struct domain *d);
+
 #endif /* XSM__FLASK__SSC__PRIVATE_H */

@@ -36,35 +36,13 @@ pub struct Attempt {
     pub source: Source,
     pub request: RequestId,
     pub tenant: Option<TenantId>,
-    pub deed: Deed,
+    pub action: Action,
     pub domid: Option<DomId>,
 }
 
-#[derive(Clone, Copy)]
-pub enum Deed {
-    Action(Action),
-    HostUnenrol,
-    HostTrust,
-}
-
-impl Deed {
-    fn changes_nothing(self) -> bool {
-        use Action::*;
-        matches!(
-            self,
-            Self::Action(
-                Quote | Relay | List | Attest | Console | Account | VolumeList | VolumeExport
-            )
-        )
-    }
-
-    fn name(self) -> String {
-        match self {
-            Self::Action(action) => action.to_string(),
-            Self::HostUnenrol => "host-unenrol".into(),
-            Self::HostTrust => "host-trust".into(),
-        }
-    }
+fn changes_nothing(action: Action) -> bool {
+    use Action::*;
+    matches!(action, Quote | Relay | List | Attest | Console | Account | VolumeList | VolumeExport)
 }
 
 struct Allowance {
@@ -105,8 +83,8 @@ impl Events {
     }
 
     fn record_at(&self, now: impl Fn() -> Instant, attempt: Attempt, cause: Option<Cause>) {
-        let Attempt { source, request, tenant, deed, domid } = attempt;
-        if cause.is_none() && deed.changes_nothing() {
+        let Attempt { source, request, tenant, action, domid } = attempt;
+        if cause.is_none() && changes_nothing(action) {
             return;
         }
         let mut allowances = lock(&self.allowances);
@@ -117,7 +95,8 @@ impl Events {
         };
         let Some(dropped) = kept else { return };
         let time = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
-        let entry = Entry { time, request, tenant, action: deed.name(), domid, cause, dropped };
+        let action = action.to_string();
+        let entry = Entry { time, request, tenant, action, domid, cause, dropped };
         if let Err(error) = self.append(entry) {
             eprintln!("cannot write to {}: {error}", self.current.display());
         }
@@ -155,8 +134,8 @@ mod tests {
     use std::time::Duration;
 
     fn attempt(source: Source, action: Action) -> Attempt {
-        let (request, deed) = (RequestId::fresh(), Deed::Action(action));
-        Attempt { source, request, tenant: Some(TenantId([1; 32])), deed, domid: None }
+        let request = RequestId::fresh();
+        Attempt { source, request, tenant: Some(TenantId([1; 32])), action, domid: None }
     }
 
     #[test]

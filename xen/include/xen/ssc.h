@@ -8,6 +8,7 @@
 #include <public/ssc.h>
 
 struct domain;
+struct xenpf_enter_acpi_sleep;
 
 /* Kept in the domain itself, so that a reused domid inherits nothing. */
 struct ssc_domain {
@@ -34,6 +35,10 @@ int ssc_unpause(struct domain *d);
 
 /* platform.c */
 int ssc_restrict_hwdom(struct domain *d);
+
+/* sleep.c */
+bool ssc_is_sleep_port(unsigned int port);
+bool ssc_is_power_off(const struct xenpf_enter_acpi_sleep *request);
 
 /* page_alloc.c */
 bool heap_is_scrubbed(void);

@@ -12,6 +12,9 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 
 /// The kernel's command line in domB and Udom0. Neither has a console that anyone can read.
 pub const CMDLINE: &str = "quiet panic=-1 oops=panic sysctl.kernel.sysrq=0 cryptomgr.notests";
+/// Room for the largest kernel that a tenant may send, packed and unpacked.
+pub const DOMB_MIB: u32 = 640;
+pub const DOMB_VCPUS: u32 = 1;
 /// Where domB publishes its public key for the boot stage.
 pub const DOMB_KEY_NODE: &str = "/tool/domb-key";
 

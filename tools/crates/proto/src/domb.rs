@@ -46,6 +46,8 @@ pub enum FromUdom0 {
 pub struct HostInfo {
     pub domb: DomId,
     pub domb_key: PublicKey,
+    pub domb_mib: u32,
+    pub domb_vcpus: u32,
     pub cpus: u32,
     pub total_mib: u64,
     pub free_mib: u64,

@@ -100,6 +100,8 @@ pub enum Action {
     TenantSet,
     TenantRemove,
     HostInit,
+    HostTrust,
+    HostUnenrol,
     HostShutdown,
 }
 

@@ -76,9 +76,8 @@ impl Store {
     pub fn remove(&self, path: &str) -> io::Result<()> {
         let path = c_string(path)?;
         // SAFETY: the handle is open.
-        let removed =
-            self.with(|xs| check_true(unsafe { ffi::xs_rm(xs, NO_TRANSACTION, path.as_ptr()) }));
-        unless_missing(removed).map(drop)
+        let remove = |xs| check_true(unsafe { ffi::xs_rm(xs, NO_TRANSACTION, path.as_ptr()) });
+        unless_missing(self.with(remove)).map(drop)
     }
 
     /// Makes an empty node.
@@ -105,9 +104,8 @@ impl Store {
     /// Has xenstored let go of a domain's ring, if it has it.
     pub fn release(&self, domid: u16) -> io::Result<()> {
         // SAFETY: the handle is open.
-        let released =
-            self.with(|xs| check_true(unsafe { ffi::xs_release_domain(xs, domid.into()) }));
-        unless_missing(released).map(drop)
+        let release = |xs| check_true(unsafe { ffi::xs_release_domain(xs, domid.into()) });
+        unless_missing(self.with(release)).map(drop)
     }
 }
 

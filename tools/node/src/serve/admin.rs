@@ -16,7 +16,7 @@ use ssc_proto::{Cause, DomId, Fault, Name, RequestId, TenantId};
 use super::{Outcome, accept, arrivals, attestation_fault, cause, done, finish, value};
 use crate::agent::Agent;
 use crate::config::Host;
-use crate::events::{Attempt, Deed, Entry, Source};
+use crate::events::{Attempt, Entry, Source};
 use crate::ledger::Ledger;
 use crate::network::{self, Surroundings};
 use crate::storage;
@@ -44,14 +44,14 @@ fn answer(agent: &Agent, mut stream: UnixStream) {
 
 /// None for a request that only reads.
 fn describe(ledger: &Ledger, request: RequestId, op: &Request) -> Option<Attempt> {
-    let attempt = |deed, tenant, domid| {
-        Some(Attempt { source: Source::Operator, request, tenant, deed, domid })
+    let attempt = |action, tenant, domid| {
+        Some(Attempt { source: Source::Operator, request, tenant, action, domid })
     };
     let on_domain = |action, domid: &DomId| {
         let tenant = ledger.domain(*domid).map(|domain| domain.admission.tenant);
-        attempt(Deed::Action(action), tenant, Some(*domid))
+        attempt(action, tenant, Some(*domid))
     };
-    let on_tenant = |action, tenant| attempt(Deed::Action(action), tenant, None);
+    let on_tenant = |action, tenant| attempt(action, tenant, None);
     let named = |name| ledger.config().named(name).ok();
     match op {
         Request::Info | Request::List | Request::Tenants | Request::Events { .. } => None,
@@ -63,8 +63,8 @@ fn describe(ledger: &Ledger, request: RequestId, op: &Request) -> Option<Attempt
         Request::TenantRemove { name, .. } => on_tenant(Action::TenantRemove, named(name)),
         Request::HostInit { .. } => on_tenant(Action::HostInit, None),
         Request::Drain { .. } => on_tenant(Action::HostShutdown, None),
-        Request::Unenrol => attempt(Deed::HostUnenrol, None, None),
-        Request::Trust => attempt(Deed::HostTrust, None, None),
+        Request::Unenrol => attempt(Action::HostUnenrol, None, None),
+        Request::Trust => attempt(Action::HostTrust, None, None),
     }
 }
 
@@ -144,6 +144,7 @@ fn info(agent: &Agent, id: RequestId) -> Result<admin::Info, Fault> {
 
 fn list(agent: &Agent, id: RequestId) -> Result<Vec<admin::Domain>, Fault> {
     let mut theirs: Vec<domb::Domain> = agent.ask_domb(id, &FromNode::List)?;
+    let host: domb::HostInfo = agent.ask_domb(id, &FromNode::Info)?;
     theirs.sort_by_key(|domain| domain.domid);
     let own = |domid, role, memory_mib, vcpus| admin::Domain {
         domid,
@@ -158,7 +159,7 @@ fn list(agent: &Agent, id: RequestId) -> Result<Vec<admin::Domain>, Fault> {
     let vcpus = thread::available_parallelism().ok().and_then(|count| count.get().try_into().ok());
     let mut all = vec![
         own(agent.machine.sdom0(), Role::Sdom0, Some(memory_mib), vcpus),
-        own(agent.machine.domb(), Role::DomB, None, None),
+        own(agent.machine.domb(), Role::DomB, Some(host.domb_mib.into()), Some(host.domb_vcpus)),
     ];
     let ledger = lock(&agent.ledger);
     all.extend(theirs.into_iter().map(|domain| admin::Domain {

@@ -12,7 +12,7 @@ use ssc_proto::{Cause, Fault};
 
 use super::{Outcome, accept, done, finish, value};
 use crate::agent::Agent;
-use crate::events::{Attempt, Deed, Source};
+use crate::events::{Attempt, Source};
 use crate::sync::lock;
 
 const RELEASE: &str = "/usr/lib/ssc";
@@ -26,9 +26,9 @@ pub fn answer(agent: &Arc<Agent>, mut stream: UnixStream) {
         FromDomb::Fetch(file) => open(agent, file).and_then(|file| send(file, &mut stream)),
         FromDomb::Discard { tenant, name } => done(agent.shelf(tenant).discard_image(name)),
         FromDomb::Record { tenant, event } => {
-            let (source, deed) = (Source::Tenant(tenant), Deed::Action(event.action));
+            let (source, action) = (Source::Tenant(tenant), event.action);
             let attempt =
-                Attempt { source, request: id, tenant: Some(tenant), deed, domid: event.domid };
+                Attempt { source, request: id, tenant: Some(tenant), action, domid: event.domid };
             agent.events.record(attempt, event.cause);
             value(())
         }

@@ -16,7 +16,7 @@ use ssc_proto::{Cause, Fault, RequestId, TenantId};
 
 use super::{Outcome, arrivals, attestation_fault, cause, finish, value};
 use crate::agent::Agent;
-use crate::events::{Attempt, Deed, Source};
+use crate::events::{Attempt, Source};
 use crate::sync::{Slot, Slots, lock};
 
 /// Connections that are not yet relays: in all, and from one address.
@@ -86,8 +86,8 @@ impl Front {
             Err(fault) => (None, Err(fault)),
         };
         if outcome.is_err() || !is_first_half {
-            let (source, deed) = (Source::Network, Deed::Action(action));
-            let attempt = Attempt { source, request: id, tenant, deed, domid: None };
+            let source = Source::Network;
+            let attempt = Attempt { source, request: id, tenant, action, domid: None };
             self.agent.events.record(attempt, cause(&outcome));
         }
         finish(stream, outcome);

@@ -9,7 +9,7 @@ use ssc_proto::{Cause, Fault, RequestId, TenantId};
 
 use super::{Outcome, accept, cause, done, finish, value};
 use crate::agent::Agent;
-use crate::events::{Attempt, Deed, Source};
+use crate::events::{Attempt, Source};
 use crate::sync::lock;
 
 pub fn answer(agent: &Agent, tenant: TenantId, mut stream: UnixStream) {
@@ -78,7 +78,7 @@ fn take_report(agent: &Agent, tenant: TenantId, id: RequestId, event: Event) -> 
 }
 
 fn record(agent: &Agent, tenant: TenantId, request: RequestId, event: Event) {
-    let (source, deed) = (Source::Tenant(tenant), Deed::Action(event.action));
-    let attempt = Attempt { source, request, tenant: Some(tenant), deed, domid: event.domid };
+    let (source, action) = (Source::Tenant(tenant), event.action);
+    let attempt = Attempt { source, request, tenant: Some(tenant), action, domid: event.domid };
     agent.events.record(attempt, event.cause);
 }

@@ -1,0 +1,188 @@
+//! One domain, from nothing to sealed and back to nothing.
+//!
+//! ```text
+//! create -> Sdom0 admits -> populate -> load and check -> seal -> xenstore -> Sdom0 plugs
+//! ```
+//!
+//! Wherever this stops, dropping what it has made so far leaves nothing behind.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use ssc_builder::Builder;
+use ssc_proto::domb::Role;
+use ssc_proto::node::{Admission, FromDomb};
+use ssc_proto::spec::{Disk, Vif};
+use ssc_proto::tenant::{Lease, State};
+use ssc_proto::{Cause, DomId, Fault, RequestId, TenantId};
+use ssc_xen::{Console, Resources, Shutdown};
+
+use crate::console::Terminal;
+use crate::host::Host;
+use crate::images::Source;
+use crate::registry::{Entry, Signal, Stop};
+use crate::{unpacker, xenstore};
+
+/// How long Sdom0's backends get to let go of a dead domain's pages.
+const LINGER: Duration = Duration::from_secs(10);
+
+pub struct Plan {
+    pub tenant: TenantId,
+    pub role: Role,
+    pub memory_mib: u32,
+    pub vcpus: u32,
+    pub kernel: Source,
+    pub ramdisk: Option<Source>,
+    pub cmdline: String,
+    pub disks: Vec<Disk>,
+    pub vifs: Vec<Vif>,
+}
+
+impl Plan {
+    fn resources(&self) -> Resources {
+        // Each device can fill a few frames of grants on each of its queues.
+        let queues = (self.disks.len() + self.vifs.len()) as u32 * self.vcpus.min(8);
+        Resources {
+            vcpus: self.vcpus,
+            grant_frames: 32 + 4 * queues,
+            maptrack_frames: if self.role == Role::Udom0 { 4 } else { 0 },
+            event_channels: 1024 + 8 * self.vcpus,
+        }
+    }
+}
+
+pub enum End {
+    Stopped(Stop),
+    Guest(Shutdown),
+}
+
+/// Sealed and paused when it is built. The fields' order is that of their teardown.
+pub struct Domain {
+    console: Console,
+    claim: Claim,
+    signal: Arc<Signal>,
+    pub leases: Vec<Lease>,
+}
+
+impl Domain {
+    pub fn build(
+        host: &'static Host,
+        id: RequestId,
+        plan: &Plan,
+        signal: &Arc<Signal>,
+    ) -> Result<Self, Fault> {
+        let &Plan { tenant, role, memory_mib, vcpus, .. } = plan;
+        // Declared first, so that it outlives the builder.
+        let claim;
+        let mut builder =
+            Builder::create(&host.xen, memory_mib, plan.resources()).map_err(fault)?;
+        let domid = builder.domid();
+        let signal = Arc::clone(signal);
+        let stage = State::Building;
+        let entry = Entry { tenant, role, memory_mib, vcpus, stage, signal: Arc::clone(&signal) };
+        host.domains.add(domid, entry)?;
+        claim = Claim { host, domid };
+
+        let (disks, vifs) = (plan.disks.clone(), plan.vifs.clone());
+        let admission =
+            Admission { domid: DomId(domid), tenant, role, memory_mib, vcpus, disks, vifs };
+        let mut leases: Vec<Lease> = host.node.call(id, &FromDomb::Admit(admission))?;
+        leases.truncate(plan.vifs.len());
+
+        builder.populate().map_err(fault)?;
+        unpacker::load(host, id, &plan.kernel, &mut builder)?;
+        if let Some(ramdisk) = &plan.ramdisk {
+            let size = ramdisk.reference.size;
+            ramdisk.fetch(host, id, |bytes| builder.load_ramdisk(size, bytes).map_err(fault))?;
+        }
+        let ports = builder.connect(host.own).map_err(fault)?;
+        let seal = match role {
+            Role::Udom0 => ssc_xen::Role::Udom0(tenant.0),
+            Role::UdomU => ssc_xen::Role::UdomU(tenant.0),
+        };
+        builder.seal(&plan.cmdline, seal).map_err(fault)?;
+
+        let console = Console::connect(domid, ports.console)?;
+        xenstore::furnish_domain(host, domid, plan)?;
+        host.store.introduce(domid, ports.store)?;
+        host.node.call::<()>(id, &FromDomb::Plug { domid: DomId(domid) })?;
+        host.domains.advance(domid, State::Running);
+        Ok(Self { console, claim, signal, leases })
+    }
+
+    pub fn domid(&self) -> u16 {
+        self.claim.domid
+    }
+
+    /// Serves its console until it stops or is to be stopped.
+    pub fn run(&mut self, terminal: &Terminal) -> End {
+        self.serve(terminal).unwrap_or(End::Guest(Shutdown::Crash))
+    }
+
+    fn serve(&mut self, terminal: &Terminal) -> io::Result<End> {
+        let mut woken = true;
+        loop {
+            let shutdown = match woken {
+                true => self.claim.host.xen.domain_info(self.domid())?.shutdown,
+                false => None,
+            };
+            // After the check, so that its last words are kept.
+            terminal.exchange(&mut self.console);
+            if let Some(end) = self.signal.stopped().map(End::Stopped).or(shutdown.map(End::Guest))
+            {
+                return Ok(end);
+            }
+            let mut fds = [
+                PollFd::new(&self.console, PollFlags::IN),
+                PollFd::new(&*self.signal, PollFlags::IN),
+            ];
+            rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
+            let signalled;
+            [signalled, woken] = fds.map(|fd| !fd.revents().is_empty());
+            if signalled {
+                self.console.acknowledge()?;
+            }
+            if woken {
+                self.signal.acknowledge();
+            }
+        }
+    }
+}
+
+/// A domid's hold on Xen, xenstore, Sdom0 and the registry.
+struct Claim {
+    host: &'static Host,
+    domid: u16,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let Self { host, domid } = *self;
+        host.domains.advance(domid, State::Stopping);
+        let _ = host.xen.destroy(domid);
+        xenstore::clear(host, domid);
+        host.node.tell(RequestId::fresh(), &FromDomb::Release { domid: DomId(domid) });
+        let started = Instant::now();
+        while host.xen.domain_info(domid).is_ok() && started.elapsed() < LINGER {
+            std::thread::sleep(crate::TICK);
+        }
+        host.domains.remove(domid);
+    }
+}
+
+pub fn fault(error: ssc_builder::Error) -> Fault {
+    use ssc_builder::Error::*;
+    match error {
+        HostMemory => Fault::new(
+            Cause::OutOfMemory,
+            "the host has too little free memory for this domain: lower `memory`, or stop another VM",
+        ),
+        DoesNotFit { .. } => Fault::new(Cause::OverLimit, format!("{error}: raise `memory`")),
+        LoadsTooLow => Fault::new(Cause::BadKernel, error),
+        LongCmdline => Fault::new(Cause::OverLimit, error),
+        Source(error) => error.into(),
+        Xen(_) => Fault::new(Cause::Internal, error),
+    }
+}

@@ -1,0 +1,93 @@
+//! A Udom0 is started, or handed its tenant's VMs, only on a fresh signature from that tenant.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::time::Instant;
+
+use ssc_crypto::{Nonce, PublicKey, SecretKey, Signed};
+use ssc_init::lock;
+use ssc_proto::front::{Ticket, Udom0Report};
+use ssc_proto::{Cause, Fault, RequestId, TenantId};
+
+use crate::host::Host;
+use crate::udom0;
+
+const LIFETIME_MICROS: u64 = 300_000_000;
+
+/// A challenge is the time of its issue and a MAC. Anyone may ask for one, so none is remembered
+/// until it has been signed and used.
+pub struct Challenges {
+    secret: SecretKey,
+    epoch: Instant,
+    /// By their time of issue.
+    used: Mutex<BTreeSet<(u64, TenantId)>>,
+}
+
+impl Challenges {
+    pub fn new() -> Self {
+        Self { secret: SecretKey::generate(), epoch: Instant::now(), used: Mutex::default() }
+    }
+
+    fn now(&self) -> u64 {
+        self.epoch.elapsed().as_micros() as u64
+    }
+
+    fn issued_at(&self, time: u64, tenant: TenantId) -> Nonce {
+        let time = time.to_be_bytes();
+        let mut challenge = self.secret.derive("challenge", &[&time[..], &tenant.0].concat());
+        challenge[..8].copy_from_slice(&time);
+        Nonce(challenge)
+    }
+
+    pub fn issue(&self, tenant: TenantId) -> Nonce {
+        self.issued_at(self.now(), tenant)
+    }
+
+    fn redeem(&self, challenge: Nonce, tenant: TenantId, now: u64) -> bool {
+        let time = u64::from_be_bytes(std::array::from_fn(|i| challenge.0[i]));
+        let fresh = |time: u64| now.saturating_sub(time) < LIFETIME_MICROS;
+        let mut used = lock(&self.used);
+        used.retain(|(time, _)| fresh(*time));
+        fresh(time) && challenge == self.issued_at(time, tenant) && used.insert((time, tenant))
+    }
+}
+
+pub fn open(
+    host: &'static Host,
+    id: RequestId,
+    key: PublicKey,
+    ticket: &Signed<Ticket>,
+) -> Result<Signed<Udom0Report>, Fault> {
+    let ticket = ticket.verify(&key).map_err(|error| Fault::new(Cause::BadSignature, error))?;
+    let challenges = &host.challenges;
+    if ticket.domb != host.key.public()
+        || !challenges.redeem(ticket.challenge, TenantId::from(&key), challenges.now())
+    {
+        let detail = "the login ticket is stale, used or meant for another host: log in again";
+        return Err(Fault::new(Cause::BadSignature, detail));
+    }
+    let report = Udom0Report {
+        nonce: ticket.nonce,
+        tenant: key,
+        kernel: host.release.udom0_kernel.sha256,
+        ramdisk: host.release.udom0_ramdisk.sha256,
+        tls_key: udom0::ensure(host, id, &host.tenant(key))?,
+    };
+    Ok(Signed::new(&report, &host.key))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_challenge_serves_one_tenant_once_and_not_for_long() {
+        let (challenges, alice, bob) = (Challenges::new(), TenantId([1; 32]), TenantId([2; 32]));
+        let challenge = challenges.issued_at(5, alice);
+        assert!(!challenges.redeem(challenge, bob, 6));
+        assert!(!challenges.redeem(challenge, alice, 5 + LIFETIME_MICROS));
+        assert!(!Challenges::new().redeem(challenge, alice, 6));
+        assert!(challenges.redeem(challenge, alice, 6));
+        assert!(!challenges.redeem(challenge, alice, 7));
+    }
+}

@@ -1,0 +1,133 @@
+//! Every domain that exists, as the operator may see and end it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, eventfd};
+use ssc_init::lock;
+use ssc_proto::domb::Role;
+use ssc_proto::tenant::State;
+use ssc_proto::{Cause, Fault, TenantId};
+
+use crate::host::Host;
+use crate::xenstore;
+
+const MAX_DOMAINS: usize = 512;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    ByTenant,
+    ByOperator,
+}
+
+/// Wakes the thread that owns a domain, which alone may tear it down.
+pub struct Signal {
+    bell: OwnedFd,
+    stop: OnceLock<Stop>,
+}
+
+impl Signal {
+    pub fn new() -> io::Result<Arc<Self>> {
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Arc::new(Self { bell, stop: OnceLock::new() }))
+    }
+
+    pub fn wake(&self) {
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    pub fn acknowledge(&self) {
+        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+    }
+
+    pub fn stop(&self, stop: Stop) {
+        self.stop.get_or_init(|| stop);
+        self.wake();
+    }
+
+    pub fn stopped(&self) -> Option<Stop> {
+        self.stop.get().copied()
+    }
+}
+
+impl AsFd for Signal {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    pub tenant: TenantId,
+    pub role: Role,
+    pub memory_mib: u32,
+    pub vcpus: u32,
+    /// `Building`, `Running` (paused or not) or `Stopping`.
+    pub stage: State,
+    pub signal: Arc<Signal>,
+}
+
+#[derive(Default)]
+pub struct Registry {
+    entries: Mutex<BTreeMap<u16, Entry>>,
+    removed: Condvar,
+}
+
+impl Registry {
+    pub fn add(&self, domid: u16, entry: Entry) -> Result<(), Fault> {
+        let mut entries = lock(&self.entries);
+        if entries.len() >= MAX_DOMAINS {
+            return Err(Fault::new(Cause::OverLimit, "the host can run no more domains"));
+        }
+        entries.insert(domid, entry);
+        Ok(())
+    }
+
+    pub fn advance(&self, domid: u16, stage: State) {
+        lock(&self.entries).entry(domid).and_modify(|entry| entry.stage = stage);
+    }
+
+    pub fn remove(&self, domid: u16) {
+        lock(&self.entries).remove(&domid);
+        self.removed.notify_all();
+    }
+
+    pub fn snapshot(&self) -> BTreeMap<u16, Entry> {
+        lock(&self.entries).clone()
+    }
+
+    pub fn wake_all(&self) {
+        lock(&self.entries).values().for_each(|entry| entry.signal.wake());
+    }
+
+    /// Returns whether every domain that `matches` went within `patience`.
+    pub fn wait_until_gone(&self, patience: Duration, matches: impl Fn(&Entry) -> bool) -> bool {
+        let remain = |all: &mut BTreeMap<u16, Entry>| all.values().any(&matches);
+        let waited = self.removed.wait_timeout_while(lock(&self.entries), patience, remain);
+        !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
+    }
+
+    /// Its state and the CPU seconds that it has used.
+    pub fn observe(&self, host: &Host, domid: u16) -> (State, f64) {
+        let stage = lock(&self.entries).get(&domid).map_or(State::Stopping, |entry| entry.stage);
+        let Ok(info) = host.xen.domain_info(domid) else { return (stage, 0.0) };
+        let state = match stage {
+            State::Running if info.shutdown.is_some() => State::Stopping,
+            State::Running if info.paused => State::Paused,
+            State::Running if info.paused_by_operator => State::PausedByOperator,
+            stage => stage,
+        };
+        (state, info.cpu_nanoseconds as f64 / 1e9)
+    }
+
+    /// Passes "poweroff" or "reboot" to a guest, unless its xenstore nodes are already going.
+    pub fn ask(&self, host: &Host, domid: u16, request: &str) -> io::Result<()> {
+        match lock(&self.entries).get(&domid) {
+            Some(entry) if entry.stage == State::Running => xenstore::ask(host, domid, request),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! What a tenant may ask, through its Udom0. Names are looked up among its own VMs alone.
+
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use ssc_crypto::Signed;
+use ssc_init::lock;
+use ssc_proto::node::Action;
+use ssc_proto::spec::Spec;
+use ssc_proto::tenant::{State, VmOp};
+use ssc_proto::{Cause, Fault, Name, RequestId, wire};
+
+use crate::host::{Host, Tenant};
+use crate::registry::Stop;
+use crate::udom0;
+use crate::vm::{Phase, Vm};
+
+const MAX_VMS: usize = 128;
+const MAX_DEAD: usize = 8;
+
+pub struct Request<'r> {
+    pub host: &'static Host,
+    pub tenant: &'r Tenant,
+    pub id: RequestId,
+    pub stream: UnixStream,
+}
+
+impl Request<'_> {
+    pub fn serve(mut self, op: VmOp) {
+        let action = Action::from(&op);
+        if let Err(fault) = self.answer(op) {
+            // Recorded first, so that the operator can find the id as soon as the tenant has it.
+            self.host.node.record(self.id, self.tenant.id, action, Err(&fault));
+            wire::refuse(&mut self.stream, &fault);
+        }
+    }
+
+    fn answer(&mut self, op: VmOp) -> Result<(), Fault> {
+        let (host, action) = (self.host, Action::from(&op));
+        let (id, tenant) = (self.id, self.tenant);
+        let record = |domid| host.node.record(id, tenant.id, action, Ok(domid));
+        match op {
+            VmOp::Create { spec, nonce } => {
+                let (vm, domid) = self.create(*spec)?;
+                record(Some(domid));
+                self.reply(&Signed::new(&vm.measure(domid, nonce), &host.key))
+            }
+            VmOp::List => {
+                let vms: Vec<_> = lock(&tenant.vms).values().cloned().collect();
+                self.reply(&vms.iter().filter_map(|vm| vm.describe(host)).collect::<Vec<_>>())
+            }
+            VmOp::Attest { name, nonce } => {
+                let vm = self.find(&name)?;
+                self.reply(&Signed::new(&vm.measure(vm.domid()?, nonce), &host.key))
+            }
+            VmOp::Console { name } => {
+                let vm = self.find(&name)?;
+                if vm.status().is_over() {
+                    vm.domid()?;
+                }
+                self.reply(&())?;
+                vm.terminal.attach(&self.stream, &vm.signal);
+                Ok(())
+            }
+            VmOp::Log { name } => {
+                let log = self.find(&name)?.terminal.log();
+                self.reply(&())?;
+                Ok(wire::write_frame(&mut self.stream, &log)?)
+            }
+            VmOp::Shutdown { name, wait } => {
+                let vm = self.find(&name)?;
+                let restarts = vm.status().restarts;
+                record(Some(self.ask(&vm, &name, "poweroff")?));
+                let second = Duration::from_secs(1);
+                while wait && !vm.wait(second, |now| now.is_over() || now.restarts > restarts) {
+                    if self.abandoned() {
+                        return Ok(());
+                    }
+                }
+                self.reply(&())
+            }
+            VmOp::Reboot { name } => {
+                record(Some(self.ask(&*self.find(&name)?, &name, "reboot")?));
+                self.reply(&())
+            }
+            VmOp::Destroy { name } => {
+                record(self.destroy(&name)?);
+                self.reply(&())
+            }
+            VmOp::Logout => {
+                record(None);
+                udom0::retire_if_idle(host, tenant, &mut self.stream)
+            }
+        }
+    }
+
+    fn reply(&mut self, value: &impl serde::Serialize) -> Result<(), Fault> {
+        wire::reply(&mut self.stream, value)
+    }
+
+    /// The caller sends nothing after its request, so anything to read is its leaving.
+    fn abandoned(&self) -> bool {
+        poll(&mut [PollFd::new(&self.stream, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
+    }
+
+    fn find(&self, name: &Name) -> Result<Arc<Vm>, Fault> {
+        lock(&self.tenant.vms).get(name).cloned().ok_or_else(|| Fault::no_such_vm(name))
+    }
+
+    fn create(&self, spec: Spec) -> Result<(Arc<Vm>, u16), Fault> {
+        let name = spec.name.clone();
+        let vm = Vm::new(self.host, self.tenant.id, spec)?;
+        let mut vms = lock(&self.tenant.vms);
+        if vms.get(&name).is_some_and(|other| !other.status().is_over()) {
+            let detail =
+                format!("you already have a VM named {name}: destroy it, or set another name");
+            return Err(Fault::new(Cause::DuplicateName, detail));
+        }
+        let mut deaths: Vec<_> = (vms.iter())
+            .filter_map(|(name, vm)| match vm.status().phase {
+                Phase::Dead { at, .. } => Some((at, name.clone())),
+                _ => None,
+            })
+            .collect();
+        if vms.len() - deaths.len() >= MAX_VMS {
+            let detail = format!("a tenant may have at most {MAX_VMS} VMs on one host");
+            return Err(Fault::new(Cause::OverLimit, detail));
+        }
+        deaths.sort();
+        for (_, oldest) in deaths.iter().rev().skip(MAX_DEAD) {
+            vms.remove(oldest);
+        }
+        let predecessor = vms.insert(name.clone(), Arc::clone(&vm));
+        drop(vms);
+
+        match vm.start(self.host, self.id) {
+            Ok(domid) => Ok((vm, domid)),
+            Err(fault) => {
+                self.replace(&name, &vm, predecessor);
+                Err(fault)
+            }
+        }
+    }
+
+    /// Takes `vm` off the list, unless its name has passed to another already.
+    fn replace(&self, name: &Name, vm: &Arc<Vm>, with: Option<Arc<Vm>>) {
+        let mut vms = lock(&self.tenant.vms);
+        if vms.get(name).is_some_and(|listed| Arc::ptr_eq(listed, vm)) {
+            vms.remove(name);
+            vms.extend(with.map(|other| (name.clone(), other)));
+        }
+    }
+
+    fn ask(&self, vm: &Vm, name: &Name, request: &str) -> Result<u16, Fault> {
+        let domid = vm.domid()?;
+        if self.host.domains.observe(self.host, domid).0 == State::Paused {
+            let detail = format!("{name} is paused: unpause it first, or destroy it");
+            return Err(Fault::new(Cause::WrongState, detail));
+        }
+        self.host.domains.ask(self.host, domid, request)?;
+        Ok(domid)
+    }
+
+    fn destroy(&self, name: &Name) -> Result<Option<u16>, Fault> {
+        let vm = self.find(name)?;
+        let domid = vm.domid().ok();
+        vm.signal.stop(Stop::ByTenant);
+        if !vm.wait(Duration::from_secs(240), |status| status.is_over()) {
+            let detail = format!("{name} is still being destroyed: the host is not answering");
+            return Err(Fault::new(Cause::Unreachable, detail));
+        }
+        self.replace(name, &vm, None);
+        Ok(domid)
+    }
+}

@@ -1,0 +1,127 @@
+//! Starts and retires a tenant's Udom0, and serves its link.
+
+use std::io::Read;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use ssc_crypto::PublicKey;
+use ssc_init::lock;
+use ssc_link::{Link, Side};
+use ssc_proto::domb::{FromUdom0, Role};
+use ssc_proto::node::File;
+use ssc_proto::{Cause, Fault, RequestId, wire};
+use ssc_xen::vchan;
+
+use crate::console::Terminal;
+use crate::domain::{Domain, Plan};
+use crate::host::{Host, Tenant};
+use crate::images::Source;
+use crate::node::be_impatient;
+use crate::registry::{Signal, Stop};
+use crate::requests::Request;
+
+const MEMORY_MIB: u32 = 192;
+const BOOT_TIME: Duration = Duration::from_secs(180);
+const FAREWELL: Duration = Duration::from_secs(10);
+
+pub struct Udom0 {
+    tls_key: PublicKey,
+    signal: Arc<Signal>,
+}
+
+/// The TLS key of the tenant's Udom0, which is started if need be.
+pub fn ensure(
+    host: &'static Host,
+    id: RequestId,
+    tenant: &Arc<Tenant>,
+) -> Result<PublicKey, Fault> {
+    let mut slot = lock(&tenant.udom0);
+    match &*slot {
+        Some(udom0) if udom0.signal.stopped().is_none() => return Ok(udom0.tls_key),
+        Some(udom0) => udom0.stop(host),
+        None => {}
+    }
+    Ok(slot.insert(start(host, id, tenant)?).tls_key)
+}
+
+fn start(host: &'static Host, id: RequestId, tenant: &Arc<Tenant>) -> Result<Udom0, Fault> {
+    let release = &host.release;
+    let plan = Plan {
+        tenant: tenant.id,
+        role: Role::Udom0,
+        memory_mib: MEMORY_MIB,
+        vcpus: 1,
+        kernel: Source::released("Udom0 kernel", File::Udom0Kernel, release.udom0_kernel),
+        ramdisk: Some(Source::released("Udom0 image", File::Udom0Ramdisk, release.udom0_ramdisk)),
+        cmdline: ssc_init::CMDLINE.into(),
+        disks: Vec::new(),
+        vifs: Vec::new(),
+    };
+    let signal = Signal::new()?;
+    let mut domain = Domain::build(host, id, &plan, &signal)?;
+    let domid = domain.domid();
+    let (link, incoming) = Link::start(vchan::offer(host.own, domid)?, Side::Offerer)?;
+    let (register, registered) = mpsc::channel();
+
+    let stop = Arc::clone(&signal);
+    std::thread::spawn(move || {
+        if host.xen.unpause(domid).is_ok() {
+            domain.run(&Terminal::default());
+        }
+        stop.stop(Stop::ByTenant);
+        link.close();
+    });
+    let (tenant, stop, register) =
+        (Arc::clone(tenant), Arc::clone(&signal), Mutex::new(Some(register)));
+    std::thread::spawn(move || {
+        incoming.serve(move |stream| drop(serve(host, &tenant, &register, stream)));
+        // Without its link it is of no use.
+        stop.stop(Stop::ByTenant);
+    });
+
+    let tls_key = registered.recv_timeout(BOOT_TIME).map_err(|_| {
+        signal.stop(Stop::ByTenant);
+        Fault::new(Cause::NoUdom0, "your Udom0 did not start")
+    })?;
+    Ok(Udom0 { tls_key, signal })
+}
+
+fn serve(
+    host: &'static Host,
+    tenant: &Tenant,
+    register: &Mutex<Option<mpsc::Sender<PublicKey>>>,
+    mut stream: UnixStream,
+) -> Result<(), Fault> {
+    be_impatient(&stream)?;
+    let call = wire::accept(&mut stream)?;
+    match call.op {
+        // Only the first counts: it comes from the measured image, before any outside input.
+        FromUdom0::Register { tls_key } => match lock(register).take().map(|r| r.send(tls_key)) {
+            Some(_) => wire::reply(&mut stream, &tenant.key)?,
+            None => wire::refuse(&mut stream, &Fault::new(Cause::WrongState, "already registered")),
+        },
+        FromUdom0::Vm(op) => Request { host, tenant, id: call.id, stream }.serve(op),
+    }
+    Ok(())
+}
+
+/// Answers a logout. A Udom0 with no VM to administer only takes up memory.
+pub fn retire_if_idle(host: &Host, tenant: &Tenant, stream: &mut UnixStream) -> Result<(), Fault> {
+    let mut slot = lock(&tenant.udom0);
+    let idle = lock(&tenant.vms).values().all(|vm| vm.status().is_over());
+    wire::reply(stream, &idle)?;
+    if let Some(udom0) = slot.take_if(|_| idle) {
+        // The reply has yet to pass through it. The stream ends once the tenant has hung up.
+        let _ = stream.set_read_timeout(Some(FAREWELL)).and_then(|()| stream.read(&mut [0]));
+        udom0.stop(host);
+    }
+    Ok(())
+}
+
+impl Udom0 {
+    fn stop(&self, host: &Host) {
+        self.signal.stop(Stop::ByTenant);
+        host.domains.wait_until_gone(BOOT_TIME, |entry| Arc::ptr_eq(&entry.signal, &self.signal));
+    }
+}

@@ -1,0 +1,110 @@
+"""The steps that make SSC itself, and their layout in build/."""
+
+import shlex
+from pathlib import Path
+
+import images
+from buildroot import ROOT, script_step
+from cache import CHECKOUT, BuildError, Step
+from upstream import KERNEL, QEMU, XEN_SOURCE
+
+_UNPACK = "tools/build/unpack-source.sh"
+_INITRAMFS = ("tools/build/copy-modules.sh", "tools/build/pack-initramfs.sh")
+
+XEN = script_step(
+    "xen",
+    "Xen and its policy, about 2 minutes",
+    "xen/build.sh",
+    *("xen/ssc.config", "xen/ssc/*", "xen/include/**/*", "xen/patches/0*", "flask-policy/*"),
+    _UNPACK,
+    needs=(XEN_SOURCE,),
+)
+XENSTORED = script_step(
+    "xenstored",
+    "xenstored",
+    "domB/build-xenstored.sh",
+    "xen/patches/1*",
+    _UNPACK,
+    needs=(XEN_SOURCE,),
+)
+PROGRAMS = script_step(
+    "programs",
+    "the Rust programs, about 4 minutes at first",
+    "tools/build/programs.sh",
+    *("Cargo.*", "xen/include/public/*", "tools/crates/xen/src/*.c"),
+    *(
+        f"{top}/**/{files}"
+        for top in ("domB", "tools", "udom0-image")
+        for files in ("*.rs", "Cargo.toml")
+    ),
+)
+RELEASE = script_step(
+    "release",
+    "Udom0's image",
+    "udom0-image/build.sh",
+    *_INITRAMFS,
+    needs=(PROGRAMS, KERNEL, images.GRUB),
+)
+DOMB = script_step(
+    "domb",
+    "domB's image",
+    "domB/build.sh",
+    *_INITRAMFS,
+    needs=(PROGRAMS, KERNEL, XENSTORED, RELEASE),
+)
+IMAGE = script_step(
+    "image",
+    "the unified EFI image",
+    "tools/boot/build.sh",
+    *("tools/boot/xen.cfg", "tools/sdom0/unify.sh", *_INITRAMFS),
+    needs=(XEN, PROGRAMS, KERNEL, DOMB),
+)
+SDOM0 = images.sdom0(PROGRAMS, RELEASE)
+PROBE = script_step(
+    "probe", "the probe", "tests/probe/build.sh", "tests/probe/*.[cS]", "xen/include/public/*"
+)
+
+# Each path in build/, the step that makes it, and its name in that step's output.
+LINKS = (
+    ("root", ROOT, ""),
+    ("qemu", QEMU, ""),
+    ("xen", XEN, ""),
+    *((f"bin/{name}", PROGRAMS, name) for name in ("ssc", "sscadm", "ssc-provider")),
+    ("release", RELEASE, ""),
+    ("host/ssc.efi", IMAGE, "ssc.efi"),
+    ("host/stock.efi", images.STOCK, "stock.efi"),
+    ("host/sdom0.img", SDOM0, "sdom0.img"),
+    ("guest", images.GUEST, ""),
+    ("probe", PROBE, ""),
+)
+
+
+def step_named(name: str) -> Step:
+    steps = [step for _, step, _ in LINKS]
+    for step in steps:
+        if step.name == name:
+            return step
+        steps.extend(need for need in step.needs if need not in steps)
+    raise BuildError(f"there is no step {name}, only {', '.join(sorted({s.name for s in steps}))}")
+
+
+def install() -> None:
+    """Build everything, and make build/ point at it."""
+    build = CHECKOUT / "build"
+    for path, step, name in LINKS:
+        target, link = step.build() / name, build / path
+        if not link.is_symlink() or link.readlink() != target:
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)
+            link.symlink_to(target)
+    from_root = [CHECKOUT / "tools/lab/from-root.sh", build / "root"]
+    _launcher(build / "bin/qemu-img", "sh", *from_root, "qemu-img")
+    lab = CHECKOUT / "tools/lab/ssc_lab"
+    _launcher(build / "bin/ssc-lab", "env", f"SSC_BUILD={build}", "python3", "-B", lab)
+
+
+def _launcher(path: Path, *command: str | Path) -> None:
+    text = f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n'
+    if not path.exists() or path.read_text() != text:
+        path.write_text(text)
+        path.chmod(0o755)
