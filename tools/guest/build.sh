@@ -4,17 +4,17 @@ cp /in/kernel/vmlinuz /out/vmlinuz
 
 tree=/tmp/busybox
 cp -r tools/guest/busybox "$tree"
-mkdir "$tree"/{bin,sbin,dev,proc,sys,tmp,mnt}
+mkdir "$tree"/{bin,dev,proc,sys,tmp,mnt}
 cp /usr/bin/busybox "$tree/bin/"
-# BusyBox's shell needs no links to its commands, but init and the kernel run these by path.
-for path in bin/sh bin/umount sbin/{init,poweroff,reboot}; do
-    ln -s /bin/busybox "$tree/$path"
-done
+busybox --list | grep -vx busybox | xargs -I{} ln -s busybox "$tree/bin/{}"
+# The kernel runs /sbin/poweroff when Xen asks for a shutdown.
+ln -s bin "$tree/sbin"
 tools/build/copy-modules.sh "$tree/modules" xen-blkfront xen-netfront xen-privcmd
 tools/build/pack-initramfs.sh "$tree" /out/initrd
 
 overlay=/tmp/overlay
 cp -r tools/guest/debian "$overlay"
+ln -s /dev/null "$overlay/etc/systemd/system/getty@tty1.service"
 # Debian's initramfs starts udev, which takes seconds; one module is enough to reach the root.
 mkdir /tmp/cloud /tmp/modules
 tar -xf /in/guest-debian/root.tar -C /tmp/cloud --wildcards '*/xen-blkfront.ko.xz'

@@ -32,7 +32,10 @@ class Daemon:
         return self.folder / f"{self.name}.log"
 
     def start(
-        self, command: Sequence[str], ready: Callable[[], bool], pass_fds: Sequence[int] = ()
+        self,
+        command: Sequence[str],
+        ready: Callable[[], bool] = lambda: True,
+        pass_fds: Sequence[int] = (),
     ) -> None:
         with self.log.open("wb") as log:
             process = subprocess.Popen(

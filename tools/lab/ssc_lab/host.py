@@ -38,6 +38,7 @@ class Host:
         self._build = build
         self._qemu = Daemon(self.folder, "qemu")
         self._swtpm = Daemon(self.folder, "swtpm")
+        self._relay = Daemon(self.folder, "relay")
 
     @property
     def address(self) -> str:
@@ -57,28 +58,27 @@ class Host:
         disks.make_root_disk(build, draft / "disk.img", identity.make(build, draft, self.number))
         draft.rename(self.folder)
 
-    def choose_ports(self) -> None:
-        """Keep the last ports where they are still free, since tenants remember addresses."""
-        with _listener(self.ports.ssh) as ssh, _listener(self.ports.ssc) as ssc:
-            self.ports.ssh, self.ports.ssc = ssh.getsockname()[1], ssc.getsockname()[1]
-
     def power_on(self, settings: Settings, network: Network) -> None:
+        """Start the host. `ports` change only if the last ones are no longer free."""
         self.power_off()
         disks.pack_esp(self._build, self.folder / "esp", self.folder / "esp.img")
         if self.serial_log.exists():
             self.serial_log.replace(self.folder / "serial.previous.log")
+        self._swtpm.start(tpm.command(self._build), (self.folder / tpm.SOCKET).exists)
+        with _listener(self.ports.ssh) as ssh, _listener(self.ports.ssc) as ssc:
+            self.ports.ssh, self.ports.ssc = ssh.getsockname()[1], ssc.getsockname()[1]
+            self._relay.start(network.relay(ssc, self.number), pass_fds=[ssc.fileno()])
         tap = network.plug(self.name)
         try:
-            self._swtpm.start(tpm.command(self._build), (self.folder / tpm.SOCKET).exists)
             qemu = machine.command(self._build, settings, self.number, self.ports, tap)
-            self._qemu.start(qemu, self.serial_log.exists, pass_fds=[tap])
+            self._qemu.start(qemu, (self.folder / machine.READY_FILE).exists, pass_fds=[tap])
         finally:
             os.close(tap)
 
     def power_off(self) -> None:
         # The shared ssh connection ends by itself, with QEMU's side of it.
-        self._qemu.stop()
-        self._swtpm.stop()
+        for daemon in self._qemu, self._swtpm, self._relay:
+            daemon.stop()
         for leftover in (tpm.SOCKET, machine.READY_FILE, "ssh.sock"):
             (self.folder / leftover).unlink(missing_ok=True)
 
@@ -101,6 +101,8 @@ class Host:
         return next((why for sign, why in _DEAD_ENDS.items() if re.search(sign, serial)), None)
 
     def _serial(self) -> str:
+        if not self.serial_log.exists():
+            return ""
         return _ESCAPES.sub("", self.serial_log.read_bytes().decode(errors="replace"))
 
     def _failure(self, what: str) -> LabError:

@@ -1,5 +1,6 @@
-"""What sets one host's Sdom0 apart from the released image: its name, keys and addresses."""
+"""What sets one host's Sdom0 apart from the released image: name, keys, addresses, a short boot."""
 
+import uuid
 from pathlib import Path
 
 from ssc_lab import machine, network
@@ -30,9 +31,24 @@ _COLDPLUG = """\
 [Service]
 ExecStart=
 ExecStart=udevadm trigger --action=add -s virtio -s net -s block -s tpm -s tpmrm
-ExecStart=udevadm trigger --action=add /dev/hvc0
 """
 _MODULES = "".join(f"blacklist {name}\n" for name in ("cfg80211", "efi_pstore", "qemu_fw_cfg"))
+# So does each process. These units have no work to do in the lab; an empty file masks one.
+_IDLE_UNITS = (
+    "getty@tty1.service",
+    "serial-getty@hvc0.service",
+    "kmod-static-nodes.service",
+    "resolv-conf.path",
+    "run-lock.mount",
+    "systemd-random-seed.service",
+    "systemd-remount-fs.service",
+    "systemd-tmpfiles-setup-dev-early.service",
+    "systemd-tmpfiles-setup-dev.service",
+    "systemd-user-sessions.service",
+    "tmp.mount",
+)
+# And compiling system-call filters for systemd's own services takes seconds each.
+_NO_FILTERS = "[Manager]\nManagerEnvironment=SYSTEMD_SECCOMP=0\n"
 
 _SSH = """\
 User root
@@ -62,17 +78,23 @@ def make(build: Build, folder: Path, number: int) -> dict[str, str]:
     static = "LinkLocalAddressing=no\nIPv6AcceptRA=no\n"
     return {
         "/etc/hostname": f"h{number}\n",
+        "/etc/machine-id": f"{uuid.uuid4().hex}\n",
+        "/etc/resolv.conf": "nameserver 10.0.2.3\n",
         "/etc/ssh/ssh_host_ed25519_key": host_private,
         "/etc/ssh/lab_authorized_keys": client_public,
         "/etc/ssh/sshd_config.d/lab.conf": _SSHD,
         "/etc/systemd/system/lab-ready.service": _READY,
-        "/etc/systemd/system/ssh.service.d/lab.conf": "[Unit]\nWants=lab-ready.service\n",
+        "/etc/systemd/system/ssh.service.d/lab.conf": (
+            "[Unit]\nWants=lab-ready.service\n\n[Service]\nExecStartPre=\n"
+        ),
         "/etc/systemd/system/systemd-udev-trigger.service.d/lab.conf": _COLDPLUG,
+        "/etc/systemd/system.conf.d/lab.conf": _NO_FILTERS,
+        **{f"/etc/systemd/system/{unit}": "" for unit in _IDLE_UNITS},
         "/etc/modprobe.d/lab.conf": _MODULES,
         # These addresses are fixed in QEMU's user network.
         "/etc/systemd/network/10-management.network": (
             f"[Match]\nPermanentMACAddress={machine.management_mac(number)}\n\n"
-            f"[Network]\n{static}Address=10.0.2.15/24\nGateway=10.0.2.2\nDNS=10.0.2.3\n"
+            f"[Network]\n{static}Address=10.0.2.15/24\nGateway=10.0.2.2\n"
         ),
         "/etc/systemd/network/10-uplink.network": (
             f"[Match]\nPermanentMACAddress={machine.uplink_mac(number)}\n\n"

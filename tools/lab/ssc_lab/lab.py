@@ -9,21 +9,9 @@ from ssc_lab import network, state
 from ssc_lab.build import Build
 from ssc_lab.errors import LabError
 from ssc_lab.host import Host
-from ssc_lab.machine import SSC_PORT
 from ssc_lab.parties import Parties
 from ssc_lab.progress import stage
 from ssc_lab.state import Ports, Settings
-
-_STOCK_READY = "systemctl start xen.service"
-_SSC_READY = f"""
-for _ in $(seq 300); do
-    [ -z "$(ss -Hltn sport = {SSC_PORT})" ] || exit 0
-    case $(systemctl show -P SubState ssc-node) in failed | auto-restart*) break ;; esac
-    sleep 0.3
-done
-journalctl -b -n 20 -o cat -u ssc-node
-exit 1
-"""
 
 
 @dataclass(frozen=True)
@@ -99,16 +87,17 @@ class Lab:
                 with stage(f"make {host.name}'s disk and TPM"):
                     host.create(stock)
             if not host.is_running():
-                host.choose_ports()
-                state.save(self.folder, self.settings)
                 host.power_on(self.settings, self.network)
+                state.save(self.folder, self.settings)
         if not stock:
             parties.publish_addresses(hosts)
 
         for host in hosts:
             with stage(f"boot {host.name} (log: {host.serial_log})"):
                 host.wait_for_ssh()
-                host.run(f"start {host.name}'s services", _STOCK_READY if stock else _SSC_READY)
+                unit = "xen" if stock else "ssc-node"
+                log = f"journalctl -b -n 20 -o cat -u {unit}"
+                host.run(f"start {unit}.service", f"systemctl start {unit} || {{ {log}; exit 1; }}")
             if not stock:
                 parties.admit_tenants(host)
                 if request.enrol:

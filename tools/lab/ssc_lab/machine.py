@@ -4,7 +4,6 @@ from ssc_lab import tpm
 from ssc_lab.build import Build
 from ssc_lab.state import Ports, Settings
 
-SSC_PORT = 7443
 # What Sdom0 sends to this address and port lands in the file. Calling sshd until it answers would
 # not do: QEMU queues every such call, and delivers them all at once when the host is up.
 READY_ADDRESS, READY_PORT, READY_FILE = "10.0.2.100", 9, "ready"
@@ -33,11 +32,10 @@ def uplink_mac(number: int) -> str:
 def command(build: Build, settings: Settings, number: int, ports: Ports, tap: int) -> list[str]:
     firmware = str(build.file("root/usr/share/OVMF/OVMF_CODE_4M.fd").resolve()).replace(",", ",,")
     cache = "writeback" if settings.durable else "unsafe"
-    forwards = ",".join(
-        f"hostfwd=tcp:127.0.0.1:{outside}-:{inside}"
-        for outside, inside in ((ports.ssh, 22), (ports.ssc, SSC_PORT))
+    forwards = (
+        f"hostfwd=tcp:127.0.0.1:{ports.ssh}-:22,"
+        f"guestfwd=tcp:{READY_ADDRESS}:{READY_PORT}-file:{READY_FILE}"
     )
-    forwards += f",guestfwd=tcp:{READY_ADDRESS}:{READY_PORT}-file:{READY_FILE}"
     restrict = "off" if settings.internet else "on"
     options = [
         ("-accel", "tcg,thread=multi"),

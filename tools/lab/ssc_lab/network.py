@@ -10,6 +10,7 @@ from ssc_lab.errors import LabError, run
 
 CLIENT_ADDRESS = "198.51.100.254"
 GUEST_RANGE = "192.0.2.0/24"
+_SSC_PORT = 7443
 _IS_ROOT = os.geteuid() == 0
 
 
@@ -78,17 +79,24 @@ class Network:
         """The descriptor of a new port on the bridge, which lasts while anyone holds it."""
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            script = Path(__file__).with_name("tap.py")
-            command = [*self.enter(), "python3", "-I", str(script), name, str(theirs.fileno())]
+            command = self._script("tap.py", name, theirs.fileno())
             run(f"make {name}'s tap device", command, pass_fds=[theirs.fileno()])
             tap = socket.recv_fds(ours, 1, 1)[1][0]
         self._ip(f"link set {name} master uplink up")
         return tap
 
+    def relay(self, listener: socket.socket, host_number: int) -> list[str]:
+        """The command line that connects a listener's callers to a host's node agent."""
+        return self._script("relay.py", listener.fileno(), uplink_address(host_number), _SSC_PORT)
+
     def client_environment(self) -> dict[str, str]:
         direct = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         path = self._build.path_with(self._folder / "client", "curl", "iperf3", "ip")
         return {**direct, "PATH": path}
+
+    def _script(self, name: str, *arguments: str | int) -> list[str]:
+        script = Path(__file__).with_name(name)
+        return [*self.enter(), "python3", "-I", str(script), *map(str, arguments)]
 
     def _ip(self, *commands: str) -> None:
         ip = [*self.enter(), *self._build.tool("ip"), "-batch", "-"]

@@ -59,11 +59,15 @@ class Parties:
         if (mark := host.folder / "tenants.done").exists():
             return
         with stage(f"add the tenants to {host.name}"):
-            script = [f"sscadm host init --bridge {BRIDGE} --storage {STORAGE}"]
+            script = [
+                f"sscadm host init --bridge {BRIDGE} --storage {STORAGE}",
+                "known=$(sscadm tenant list --json)",
+            ]
             for name, addresses in TENANTS.items():
                 key = self._tenant(name, "key", "public").strip()
+                add = f"sscadm tenant add {name} {key}"
                 script += [
-                    f"sscadm tenant add {name} {key}",
+                    f"""case $known in *'"{name}"'*) ;; *) {add} ;; esac""",
                     f"sscadm tenant set {name} --addresses {addresses}",
                 ]
             host.run(f"set up {host.name}", "\n".join([*script, "sync"]))
