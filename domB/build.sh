@@ -1,6 +1,6 @@
 #!/bin/bash
 # Packs domB's initramfs, with the hashes of the only files that it will take from Sdom0.
-mkdir -p /tmp/domb/{empty,run,var}
+mkdir -p /tmp/domb/{run,var}
 ln -s ../run /tmp/domb/var/run
 cp /in/programs/ssc-domb /tmp/domb/init
 cp /in/xenstored/xenstored /tmp/domb/

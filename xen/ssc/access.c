@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * Who may do what to which domain.
+ * Who may do what to which domain, and to Xen.
  *
- * FLASK asks here before it consults its policy, and both must agree.  The
- * policy sees only roles.  This also sees tenants and the latch, and it stands
- * by itself if the policy is wrong.  Whatever is not listed is refused, so an
- * operation that upstream adds is closed until it is added here.
+ * FLASK asks here as well as its policy, and both must agree.  The policy sees
+ * only roles.  This also sees tenants and the latch, and it stands by itself
+ * if the policy is wrong.  Whatever is not listed is refused, so an operation
+ * that upstream adds is closed until it is added here.
  */
 #include <xen/irq.h>
 #include <xen/sched.h>
@@ -23,13 +23,13 @@ static const rights_t on_itself = {
     [SECCLASS_DOMAIN]   = DOMAIN__GETDOMAININFO | DOMAIN__GETVCPUINFO |
                           DOMAIN__GETAFFINITY | DOMAIN__SETAFFINITY |
                           DOMAIN__GETSCHEDULER,
-    [SECCLASS_DOMAIN2]  = DOMAIN2__SETSCHEDULER | DOMAIN2__GET_VNUMAINFO,
+    [SECCLASS_DOMAIN2]  = DOMAIN2__SETSCHEDULER,
     [SECCLASS_HVM]      = HVM__GETPARAM | HVM__SETPARAM,
     [SECCLASS_MMU]      = MMU__MAP_READ | MMU__MAP_WRITE | MMU__ADJUST |
                           MMU__STAT | MMU__UPDATEMP | MMU__PHYSMAP |
                           MMU__PINPAGE | MMU__MMUEXT_OP | MMU__EXCHANGE,
     [SECCLASS_RESOURCE] = RESOURCE__ADD | RESOURCE__REMOVE,
-    [SECCLASS_EVENT]    = EVENT__CREATE | EVENT__BIND | EVENT__RESET,
+    [SECCLASS_EVENT]    = EVENT__CREATE | EVENT__BIND,
     [SECCLASS_GRANT]    = GRANT__SETUP | GRANT__QUERY | GRANT__COPY,
     [SECCLASS_SSC]      = SSC__STATUS,
 };
@@ -76,15 +76,37 @@ static const rights_t allot_cpus = {
     [SECCLASS_DOMAIN2] = DOMAIN2__SETSCHEDULER,
 };
 
-/* These reach only a port or a page that the other side has offered. */
-static const rights_t talk = {
+/* These reach only a port, or a page, that the other side has offered. */
+static const rights_t signal = {
     [SECCLASS_EVENT] = EVENT__BIND,
+};
+
+static const rights_t use_grants = {
     [SECCLASS_GRANT] = GRANT__MAP_READ | GRANT__MAP_WRITE | GRANT__UNMAP |
                        GRANT__COPY,
 };
 
 static const rights_t map_devices = {
     [SECCLASS_MMU] = MMU__MAP_READ | MMU__MAP_WRITE,
+};
+
+/* Rights over Xen itself. */
+static const rights_t drive_host = {
+    [SECCLASS_XEN]    = XEN__READAPIC | XEN__WRITECONSOLE | XEN__FIRMWARE |
+                        XEN__GETCPUINFO | XEN__PHYSINFO | XEN__MTRR_READ |
+                        XEN__SLEEP | XEN__GETSCHEDULER | XEN__SETSCHEDULER,
+    [SECCLASS_XEN2]   = XEN2__GET_DOM0_CONSOLE,
+    [SECCLASS_DOMAIN] = DOMAIN__GETDOMAININFO,
+    [SECCLASS_MMU]    = MMU__MEMORYMAP,
+};
+
+static const rights_t describe_host = {
+    [SECCLASS_RESOURCE] = RESOURCE__SETUP,
+};
+
+static const rights_t size_guests = {
+    [SECCLASS_XEN]  = XEN__PHYSINFO | XEN__WRITECONSOLE,
+    [SECCLASS_XEN2] = XEN2__GET_CPU_FEATURESET,
 };
 
 static bool is_builder(const struct domain *d)
@@ -123,18 +145,22 @@ static uint32_t rights_over(const struct domain *s, const struct domain *t,
         return to == XEN_SSC_ROLE_DOMB ? observe[class] | hand_over[class] : 0;
 
     case XEN_SSC_ROLE_DOMB:
-        return observe[class] | talk[class] |
+        return observe[class] | signal[class] | use_grants[class] |
                (ssc_is_tenant_role(to) ? start_and_end[class] : 0);
 
     case XEN_SSC_ROLE_SDOM0:
-        return observe[class] |
-               (ssc_is_tenant_role(to)
-                ? suspend[class] | allot_cpus[class] | talk[class] : 0);
+        if ( !ssc_is_tenant_role(to) )
+            return observe[class] | signal[class];
+
+        return observe[class] | signal[class] | suspend[class] |
+               allot_cpus[class] |
+               (to == XEN_SSC_ROLE_UDOMU ? use_grants[class] : 0);
 
     case XEN_SSC_ROLE_UDOM0:
     case XEN_SSC_ROLE_UDOMU:
         if ( to == XEN_SSC_ROLE_SDOM0 || to == XEN_SSC_ROLE_DOMB )
-            return talk[class];
+            return signal[class] |
+                   (from == XEN_SSC_ROLE_UDOM0 ? use_grants[class] : 0);
 
         if ( from == XEN_SSC_ROLE_UDOM0 && to == XEN_SSC_ROLE_UDOMU &&
              !memcmp(s->ssc.tenant, t->ssc.tenant, sizeof(s->ssc.tenant)) )
@@ -153,6 +179,35 @@ int ssc_check(const struct domain *s, const struct domain *t, uint16_t class,
         return -EPERM;
 
     return 0;
+}
+
+/* May the caller do this to Xen? */
+int ssc_check_host(uint16_t class, uint32_t perms)
+{
+    uint32_t rights = 0;
+
+    if ( class == SECCLASS_VERSION )
+        return 0;
+
+    if ( class >= ARRAY_SIZE(drive_host) )
+        return -EPERM;
+
+    switch ( ssc_role(current->domain) )
+    {
+    case XEN_SSC_ROLE_BOOT:
+        rights = drive_host[class] | describe_host[class] | size_guests[class];
+        break;
+
+    case XEN_SSC_ROLE_SDOM0:
+        rights = drive_host[class];
+        break;
+
+    case XEN_SSC_ROLE_DOMB:
+        rights = size_guests[class];
+        break;
+    }
+
+    return (perms & ~rights) ? -EPERM : 0;
 }
 
 /* May the caller give @owner an event channel to @peer? */

@@ -38,7 +38,7 @@ static long cf_check latch_on_idle_vcpu(void *unused)
 
 static int latch(void)
 {
-    const char *defect = ssc_platform_defect();
+    const char *defect = ssc_platform_defect;
     const struct domain *d;
 
     rcu_read_lock(&domlist_read_lock);

@@ -25,7 +25,7 @@ int ssc_authorise(const struct domain *t, uint32_t perm);
 void ssc_set_role(struct domain *d, unsigned int role);
 
 /* platform.c */
-const char *ssc_platform_defect(void);
+extern const char *ssc_platform_defect;
 
 /* seal.c */
 int ssc_load(struct domain *d, struct xen_ssc_load *load);

@@ -28,7 +28,8 @@ static const struct acpi_generic_address *const registers[] = {
 /* The sleep types of S5 for the A and B registers, or -1. */
 static int __ro_after_init off_type[2] = { -1, -1 };
 
-static unsigned int last_port(const struct acpi_generic_address *reg)
+/* The byte that holds the sleep bits.  Domain 0 needs the rest of PM1. */
+static uint64_t sleep_byte(const struct acpi_generic_address *reg)
 {
     return reg->address + (reg == &acpi_sinfo.sleep_control ? 0 : 1);
 }
@@ -38,14 +39,13 @@ static bool is_port(const struct acpi_generic_address *reg)
     return reg->address && reg->space_id == ACPI_ADR_SPACE_SYSTEM_IO;
 }
 
-/* Domain 0 still reads these, to learn whether ACPI is enabled. */
+/* Domain 0 reads it, to fill in its request for power-off. */
 bool ssc_is_sleep_port(unsigned int port)
 {
     unsigned int i;
 
     for ( i = 0; i < ARRAY_SIZE(registers); i++ )
-        if ( is_port(registers[i]) && port >= registers[i]->address &&
-             port <= last_port(registers[i]) )
+        if ( is_port(registers[i]) && port == sleep_byte(registers[i]) )
             return true;
 
     return false;
@@ -102,7 +102,7 @@ int __init ssc_withhold_sleep(struct domain *d)
         const struct acpi_generic_address *reg = registers[i];
 
         if ( is_port(reg) )
-            rc |= ioports_deny_access(d, reg->address, last_port(reg));
+            rc |= ioports_deny_access(d, sleep_byte(reg), sleep_byte(reg));
         else if ( reg->address )
             rc |= iomem_deny_access(d, PFN_DOWN(reg->address),
                                     PFN_DOWN(reg->address));

@@ -4,6 +4,7 @@
 //! Every domain has one thread that owns it, from its creation to its teardown.
 
 mod console;
+mod deadline;
 mod domain;
 mod host;
 mod images;
@@ -27,6 +28,9 @@ use ssc_xen::{Store, Watch, Xen};
 use host::Host;
 
 const TICK: Duration = Duration::from_millis(20);
+/// Enough for a VM with every device, and about a megabyte of xenstored's memory at worst.
+const GUEST_QUOTAS: [&str; 5] =
+    ["nodes=2000", "memory=524288", "transactions=4", "transaction-nodes=256", "path-max=256"];
 
 fn main() -> ExitCode {
     let argument = std::env::args().next_back().unwrap_or_default();
@@ -83,12 +87,12 @@ fn run(dom0_store_port: &str) -> io::Result<Infallible> {
     first_to_stop.recv().map_err(io::Error::other)?
 }
 
-/// domB is its only privileged client. The quotas are sized for Sdom0, which holds every backend.
+/// domB is its only privileged client.
 fn start_xenstored(own: u16) -> io::Result<std::process::Child> {
     let own = own.to_string();
     Command::new("/xenstored")
         .args(["--no-fork", "--master-domid", &own, "--priv-domid", &own])
-        .args(["--quota", "nodes=16384", "--quota", "watches=4096", "--quota", "transactions=64"])
+        .args(GUEST_QUOTAS.iter().flat_map(|quota| ["--quota", quota]))
         .spawn()
 }
 

@@ -13,14 +13,9 @@ use ssc_proto::node::{Action, Event, FromDomb};
 use ssc_proto::{Cause, DomId, Fault, RequestId, TenantId, wire};
 use ssc_xen::vchan::Dialer;
 
-/// How long any peer may keep a request waiting for its next bytes.
-const PATIENCE: Duration = Duration::from_secs(120);
-const RESTART_TIME: Duration = Duration::from_secs(20);
+use crate::deadline::{Deadline, be_impatient};
 
-pub fn be_impatient(stream: &UnixStream) -> io::Result<()> {
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_write_timeout(Some(PATIENCE))
-}
+const RESTART_TIME: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Node {
@@ -55,9 +50,9 @@ impl Node {
             self.linked.wait_timeout_while(lock(&self.link), RESTART_TIME, |l| l.is_none());
         let link = waited.unwrap_or_else(PoisonError::into_inner).0.clone();
         let absent = || Fault::new(Cause::Unreachable, "the host's node agent is not running");
-        let mut stream = link.ok_or_else(absent)?.open()?;
+        let stream = link.ok_or_else(absent)?.open()?;
         be_impatient(&stream)?;
-        Ok((wire::call(&mut stream, id, op)?, stream))
+        Ok((wire::call(&mut Deadline::new(&stream), id, op)?, stream))
     }
 
     pub fn call<T: DeserializeOwned>(&self, id: RequestId, op: &FromDomb) -> Result<T, Fault> {

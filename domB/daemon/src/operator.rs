@@ -8,18 +8,16 @@ use ssc_proto::domb::{Domain, FromNode, HostInfo, Role};
 use ssc_proto::wire::{self, Call, reply};
 use ssc_proto::{Cause, DomId, Fault};
 
+use crate::deadline;
 use crate::host::Host;
 use crate::login;
-use crate::node::be_impatient;
 use crate::registry::{Entry, Stop};
 
 const TEARDOWN_TIME: Duration = Duration::from_secs(120);
 
 pub fn serve(host: &'static Host, mut stream: UnixStream) {
-    if be_impatient(&stream).is_ok() {
-        if let Ok(call) = wire::accept(&mut stream) {
-            answer(host, call, &mut stream).unwrap_or_else(|f| wire::refuse(&mut stream, &f));
-        }
+    if let Ok(call) = deadline::accept(&stream) {
+        answer(host, call, &mut stream).unwrap_or_else(|fault| wire::refuse(&mut stream, &fault));
     }
 }
 
@@ -29,7 +27,10 @@ fn answer(host: &'static Host, call: Call<FromNode>, stream: &mut UnixStream) ->
             let ssc_xen::HostInfo { cpus, total_mib, free_mib } = host.xen.host_info()?;
             let (domb, domb_key) = (DomId(host.own), host.key.public());
             let (domb_mib, domb_vcpus) = (ssc_init::DOMB_MIB, ssc_init::DOMB_VCPUS);
-            reply(stream, &HostInfo { domb, domb_key, domb_mib, domb_vcpus, cpus, total_mib, free_mib })
+            reply(
+                stream,
+                &HostInfo { domb, domb_key, domb_mib, domb_vcpus, cpus, total_mib, free_mib },
+            )
         }
         FromNode::List => {
             let describe = |(domid, Entry { tenant, role, memory_mib, vcpus, .. })| {
@@ -49,6 +50,7 @@ fn answer(host: &'static Host, call: Call<FromNode>, stream: &mut UnixStream) ->
             reply(stream, &())
         }
         FromNode::Drain { grace_seconds } => {
+            host.domains.close();
             let is_vm = |entry: &Entry| entry.role == Role::UdomU;
             for (domid, _) in host.domains.snapshot().iter().filter(|(_, entry)| is_vm(entry)) {
                 host.domains.ask(host, *domid, "poweroff")?;

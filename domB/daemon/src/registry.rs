@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use ssc_proto::{Cause, Fault, TenantId};
 use crate::host::Host;
 use crate::xenstore;
 
-const MAX_DOMAINS: usize = 512;
+const MAX_DOMAINS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stop {
@@ -74,16 +75,26 @@ pub struct Entry {
 pub struct Registry {
     entries: Mutex<BTreeMap<u16, Entry>>,
     removed: Condvar,
+    closed: AtomicBool,
 }
 
 impl Registry {
     pub fn add(&self, domid: u16, entry: Entry) -> Result<(), Fault> {
         let mut entries = lock(&self.entries);
-        if entries.len() >= MAX_DOMAINS {
+        if self.closed.load(Ordering::Relaxed) {
+            return Err(Fault::new(Cause::HostNotReady, "the host is shutting down"));
+        }
+        // Xen can reuse a domid before its last owner has let go of it here.
+        if entries.len() >= MAX_DOMAINS || entries.contains_key(&domid) {
             return Err(Fault::new(Cause::OverLimit, "the host can run no more domains"));
         }
         entries.insert(domid, entry);
         Ok(())
+    }
+
+    /// Admits no more domains. Any admitted before are in the next snapshot.
+    pub fn close(&self) {
+        self.closed.store(true, Ordering::Relaxed);
     }
 
     pub fn advance(&self, domid: u16, stage: State) {

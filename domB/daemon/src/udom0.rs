@@ -14,10 +14,10 @@ use ssc_proto::{Cause, Fault, RequestId, wire};
 use ssc_xen::vchan;
 
 use crate::console::Terminal;
+use crate::deadline;
 use crate::domain::{Domain, Plan};
 use crate::host::{Host, Tenant};
 use crate::images::Source;
-use crate::node::be_impatient;
 use crate::registry::{Signal, Stop};
 use crate::requests::Request;
 
@@ -93,8 +93,7 @@ fn serve(
     register: &Mutex<Option<mpsc::Sender<PublicKey>>>,
     mut stream: UnixStream,
 ) -> Result<(), Fault> {
-    be_impatient(&stream)?;
-    let call = wire::accept(&mut stream)?;
+    let call = deadline::accept(&stream)?;
     match call.op {
         // Only the first counts: it comes from the measured image, before any outside input.
         FromUdom0::Register { tls_key } => match lock(register).take().map(|r| r.send(tls_key)) {

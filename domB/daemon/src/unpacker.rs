@@ -1,4 +1,4 @@
-//! Parses each kernel in a process of its own, which has no privilege and can make no hypercall.
+//! Parses each kernel in a process of its own, which can only allocate memory and talk to its parent.
 //!
 //! The child reads the file to its end, then writes a `Result<Program, String>` and the segments'
 //! bytes. A tenant that takes the child over can build only a VM that it could have built anyway.
@@ -10,16 +10,17 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, ExitCode, Stdio};
 
 use rustix::process::{Gid, Resource, Rlimit, Uid, setrlimit};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 use ssc_builder::Builder;
 use ssc_builder::kernel::{Kernel, MAX_SEGMENTS, Program};
 use ssc_init::lock;
 use ssc_proto::spec::MAX_KERNEL;
 use ssc_proto::{Cause, Fault, RequestId, wire};
 
+use crate::deadline::{Deadline, be_impatient};
 use crate::domain::fault;
 use crate::host::Host;
 use crate::images::Source;
-use crate::node::be_impatient;
 
 pub const ARGUMENT: &str = "unpack";
 const NOBODY: u32 = 65534;
@@ -53,6 +54,7 @@ pub fn load(host: &Host, id: RequestId, kernel: &Source, into: &mut Builder) -> 
     })?;
     // Only now, with the hash checked, does it start to parse.
     child.shutdown(Shutdown::Write)?;
+    let mut child = Deadline::new(&child);
 
     let refuse = |why: &str| Fault::new(Cause::BadKernel, format!("the kernel cannot boot: {why}"));
     let program = match wire::receive::<Result<Program, String>>(&mut child) {
@@ -64,31 +66,42 @@ pub fn load(host: &Host, id: RequestId, kernel: &Source, into: &mut Builder) -> 
 }
 
 pub fn main() -> ExitCode {
-    if confine().and_then(|()| unpack()).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let parent = rustix::io::dup(io::stdin()).map(UnixStream::from).map_err(io::Error::from);
+    if parent.and_then(|parent| confine().and_then(|()| unpack(parent))).is_ok() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 fn confine() -> io::Result<()> {
     std::fs::write("/proc/self/oom_score_adj", "1000")?;
-    std::os::unix::fs::chroot("/empty")?;
-    std::env::set_current_dir("/")?;
-    for (resource, limit) in [
-        (Resource::As, ADDRESS_SPACE),
-        (Resource::Cpu, CPU_SECONDS),
-        (Resource::Nproc, 0),
-        (Resource::Nofile, 4),
-        (Resource::Core, 0),
-    ] {
+    for (resource, limit) in
+        [(Resource::As, ADDRESS_SPACE), (Resource::Cpu, CPU_SECONDS), (Resource::Core, 0)]
+    {
         setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) })?;
     }
-    rustix::thread::set_no_new_privs(true)?;
     rustix::thread::set_thread_gid(Gid::from_raw(NOBODY))?;
-    Ok(rustix::thread::set_thread_uid(Uid::from_raw(NOBODY))?)
+    rustix::thread::set_thread_uid(Uid::from_raw(NOBODY))?;
+    filter_system_calls().map_err(io::Error::other)
 }
 
-fn unpack() -> io::Result<()> {
-    let mut parent = UnixStream::from(rustix::io::dup(io::stdin())?);
+fn filter_system_calls() -> Result<(), seccompiler::Error> {
+    use libc::*;
+    let allowed =
+        [SYS_recvfrom, SYS_write, SYS_sendto, SYS_brk, SYS_mmap, SYS_mremap, SYS_munmap, SYS_exit_group];
+    let filter = SeccompFilter::new(
+        allowed.into_iter().map(|call| (call, Vec::new())).collect(),
+        SeccompAction::Errno(EPERM as u32),
+        SeccompAction::Allow,
+        TargetArch::x86_64,
+    )?;
+    seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
+}
+
+fn unpack(mut parent: UnixStream) -> io::Result<()> {
     let mut file = Vec::with_capacity(MAX_KERNEL as usize + 1);
-    (&parent).take(MAX_KERNEL).read_to_end(&mut file)?;
+    (&parent).take(MAX_KERNEL + 1).read_to_end(&mut file)?;
     let kernel = Kernel::parse(&file);
     wire::send(&mut parent, &kernel.as_ref().map(|k| &k.program).map_err(ToString::to_string))?;
     kernel.iter().flat_map(Kernel::contents).try_for_each(|segment| parent.write_all(segment))

@@ -1,9 +1,9 @@
 //! A tenant's VM: a name, a specification, and a domain for each time that it boots.
 //!
 //! ```text
-//! Building -> Live -> Dead        (kept, to be explained)
-//!    ^         | \--> Forgotten   (destroyed by its tenant, or never built)
-//!    \-restart-/
+//! Building -> Live -> Stopping -> Dead        (kept, to be explained)
+//!    ^                   |  \---> Forgotten   (destroyed by its tenant, or never built)
+//!    \------restart------/
 //! ```
 
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
@@ -32,6 +32,7 @@ const SHORT_LIFE: Duration = Duration::from_secs(10);
 pub enum Phase {
     Building,
     Live { domid: u16, leases: Vec<Lease> },
+    Stopping,
     Dead { death: Death, at: Instant },
     Forgotten,
 }
@@ -113,9 +114,11 @@ impl Vm {
             let (born, domid) = (Instant::now(), domain.domid());
             let end = domain.run(&self.terminal);
             short_lives = if born.elapsed() < SHORT_LIFE { short_lives + 1 } else { 0 };
+            // Its domid must not be used once Xen can give it to another.
+            self.update(|status| status.phase = Phase::Stopping);
             drop(domain);
 
-            let (death, action) = match end {
+            let (death, action) = match self.signal.stopped().map_or(end, End::Stopped) {
                 End::Stopped(Stop::ByTenant) => return None,
                 End::Stopped(Stop::ByOperator) => return Some(Death::Evicted),
                 End::Guest(Shutdown::Poweroff) => (Death::PoweredOff, self.spec.on_poweroff),
@@ -134,7 +137,9 @@ impl Vm {
 
             self.update(|s| *s = Status { phase: Phase::Building, restarts: s.restarts + 1 });
             let restarted = self.boot(host, id).and_then(|domain| {
-                host.xen.unpause(domain.domid())?;
+                if self.signal.stopped().is_none() {
+                    host.xen.unpause(domain.domid())?;
+                }
                 Ok(domain)
             });
             let outcome = restarted.as_ref().map(|domain| Some(domain.domid()));
@@ -191,6 +196,7 @@ impl Vm {
         };
         match phase {
             Phase::Building => {}
+            Phase::Stopping => vm.state = State::Stopping,
             Phase::Live { domid, leases } => {
                 (vm.state, vm.cpu_seconds) = host.domains.observe(host, domid);
                 (vm.domid, vm.addresses) = (Some(DomId(domid)), leases);

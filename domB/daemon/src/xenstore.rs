@@ -56,7 +56,8 @@ pub fn furnish_domain(host: &Host, domid: u16, plan: &Plan) -> io::Result<()> {
 
     for disk in &plan.disks {
         let (number, vdev) = (disk.vdev.number().to_string(), disk.vdev.to_string());
-        let kind = ("device-type", if disk.cdrom { "cdrom" } else { "disk" });
+        // Linux under PVH ignores a "cdrom", expecting an emulated one. It gets a read-only disk.
+        let kind = ("device-type", "disk");
         let mode = if disk.writable && !disk.cdrom { "w" } else { "r" };
         let front = [kind, ("virtual-device", &number)];
         let back = [kind, ("dev", &vdev), ("mode", mode), ("type", "phy"), ("params", "")];

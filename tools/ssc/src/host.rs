@@ -2,10 +2,11 @@
 
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
+use ssc_attest::Trust;
 use ssc_crypto::{SecretKey, tls};
 use ssc_proto::tenant::{Request, StoreOp, Vm, VmOp, Volume};
 use ssc_proto::{Cause, Fault, TenantId, front, wire};
@@ -57,6 +58,14 @@ impl Udom0 {
         let session = (home.load::<Logins>()?.sessions.remove(&address))
             .with_context(|| format!("not logged in to this host: run `ssc login {address}`"))?;
         Ok(Self { address, session, key })
+    }
+
+    /// A login ends when its release or host is known to be revoked, or that is no longer known.
+    pub fn resume_unless_revoked(home: &Home, host: Option<&str>) -> Result<Self> {
+        let udom0 = Self::resume(home, host)?;
+        let verdict = home.load::<Trust>()?.still_accepts(&udom0.session.host, SystemTime::now());
+        verdict.map_err(Failure::distrust)?;
+        Ok(udom0)
     }
 
     pub fn tenant(&self) -> TenantId {

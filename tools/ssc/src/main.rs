@@ -36,7 +36,7 @@ fn main() -> ExitCode {
 fn run(Cli { host, command }: Cli) -> Result<()> {
     let home = Home::locate;
     let host = host.as_deref().filter(|host| !host.is_empty());
-    let udom0 = || Udom0::resume(&home()?, host);
+    let udom0 = || Udom0::resume_unless_revoked(&home()?, host);
     match command {
         Command::Init => identity::init(&home()?),
         Command::Key(KeyCommand::Public) => output::say(home()?.key()?.public()),

@@ -23,6 +23,7 @@ extern bool ssc_latched;
 /* access.c.  Each returns 0 or -EPERM. */
 int ssc_check(const struct domain *s, const struct domain *t, uint16_t class,
               uint32_t perms);
+int ssc_check_host(uint16_t class, uint32_t perms);
 int ssc_check_channel(const struct domain *owner, const struct domain *peer);
 int ssc_check_flask_op(uint32_t cmd);
 int ssc_domain_create(struct domain *d, uint32_t ssidref);
@@ -35,6 +36,7 @@ int ssc_unpause(struct domain *d);
 
 /* platform.c */
 int ssc_restrict_hwdom(struct domain *d);
+bool ssc_is_hwdom_mmio(paddr_t start, unsigned int size);
 
 /* sleep.c */
 bool ssc_is_sleep_port(unsigned int port);

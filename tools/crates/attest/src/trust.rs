@@ -9,7 +9,7 @@ use ssc_proto::Name;
 
 use crate::file::Version;
 use crate::pcr::{self, Pcrs};
-use crate::statements::{Release, Revocations, Statements, Time};
+use crate::statements::{CertificateId, Release, Revocations, Statements, Time};
 use crate::{Evidence, Refusal, TrustError};
 
 /// The default trusts nothing.
@@ -31,7 +31,9 @@ pub struct Added {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AttestedHost {
     pub provider: Name,
+    pub provider_key: PublicKey,
     pub host: Name,
+    pub certificate: CertificateId,
     pub release: Name,
     /// The EFI image's Authenticode hash.
     pub image: Digest,
@@ -84,13 +86,7 @@ impl Trust {
         let Ok(host) = evidence.certificate.verify(&key) else {
             return Err(Refusal::ForgedCertificate { provider });
         };
-        let Some(revoked) = statements.revocations() else {
-            return Err(Refusal::NoRevocationList { provider });
-        };
-        let now = Time::from(now);
-        if now >= revoked.expires {
-            return Err(Refusal::RevocationListExpired { provider, expired: revoked.expires, now });
-        }
+        let revoked = in_force(statements, &provider, now)?;
         if revoked.hosts.contains(&host.id) {
             return Err(Refusal::HostRevoked { provider, host: host.name });
         }
@@ -111,11 +107,48 @@ impl Trust {
         if pcrs.domb_key != expected {
             return Err(Refusal::DombKey { expected, actual: pcrs.domb_key });
         }
-        Ok(AttestedHost { provider, host: host.name, release, image, pcrs, domb_key })
+        let (provider_key, certificate) = (key, host.id);
+        Ok(AttestedHost {
+            provider,
+            provider_key,
+            host: host.name,
+            certificate,
+            release,
+            image,
+            pcrs,
+            domb_key,
+        })
+    }
+
+    /// Checks that an earlier verdict has not been revoked, as far as is known now.
+    pub fn still_accepts(&self, host: &AttestedHost, now: SystemTime) -> Result<(), Refusal> {
+        let AttestedHost { provider, provider_key: key, .. } = host.clone();
+        let statements = self.providers.iter().find(|known| known.key == key);
+        let revoked =
+            in_force(statements.ok_or(Refusal::UnknownProvider { key })?, &provider, now)?;
+        if revoked.hosts.contains(&host.certificate) {
+            Err(Refusal::HostRevoked { provider, host: host.host.clone() })
+        } else if revoked.images.contains(&host.image) {
+            Err(Refusal::ReleaseRevoked { provider, release: host.release.clone() })
+        } else {
+            Ok(())
+        }
     }
 
     fn provider(&mut self, key: &PublicKey) -> Option<&mut Statements> {
         self.providers.iter_mut().find(|provider| provider.key == *key)
+    }
+}
+
+/// The provider's revocation list, unless it is missing or has expired.
+fn in_force(signed: &Statements, provider: &Name, now: SystemTime) -> Result<Revocations, Refusal> {
+    let (provider, now) = (provider.clone(), Time::from(now));
+    match signed.revocations() {
+        None => Err(Refusal::NoRevocationList { provider }),
+        Some(Revocations { expires: expired, .. }) if now >= expired => {
+            Err(Refusal::RevocationListExpired { provider, expired, now })
+        }
+        Some(revoked) => Ok(revoked),
     }
 }
 

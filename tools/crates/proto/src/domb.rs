@@ -26,7 +26,8 @@ pub enum FromNode {
     Evict {
         domid: DomId,
     },
-    /// Asks every VM to power off, and evicts what is left after the grace. Replies `()`.
+    /// Asks every VM to power off, and evicts what is left after the grace. No domain is built
+    /// again in this boot. Replies `()`.
     Drain {
         grace_seconds: u32,
     },

@@ -44,8 +44,11 @@ pub fn send(stream: &mut (impl Write + ?Sized), message: &impl Serialize) -> io:
 }
 
 pub fn receive<T: DeserializeOwned>(stream: &mut (impl Read + ?Sized)) -> io::Result<T> {
-    serde_json::from_slice(&read_frame(stream, MAX_MESSAGE)?)
-        .map_err(|error| invalid(format!("a malformed message: {error}")))
+    parse(&read_frame(stream, MAX_MESSAGE)?)
+}
+
+fn parse<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {
+    serde_json::from_slice(frame).map_err(|error| invalid(format!("a malformed message: {error}")))
 }
 
 /// Sends a request and returns its first reply.
@@ -65,7 +68,15 @@ pub fn outcome<T: DeserializeOwned>(stream: &mut impl Read) -> Result<T, Fault> 
 
 /// Reads a request. One that cannot be understood is answered here, and returned as the error.
 pub fn accept<Op: DeserializeOwned>(stream: &mut (impl Read + Write)) -> Result<Call<Op>, Fault> {
-    let fault = match receive::<Call<Op>>(stream) {
+    accept_within(stream, MAX_MESSAGE)
+}
+
+/// As [`accept`], for a request of at most `limit` bytes.
+pub fn accept_within<Op: DeserializeOwned>(
+    stream: &mut (impl Read + Write),
+    limit: usize,
+) -> Result<Call<Op>, Fault> {
+    let fault = match read_frame(stream, limit).and_then(|frame| parse::<Call<Op>>(&frame)) {
         Ok(call) if call.version == VERSION => return Ok(call),
         Ok(Call { version, .. }) => Fault::new(
             Cause::BadRequest,

@@ -89,7 +89,6 @@ unsafe extern "C" {
 
     pub fn xs_open(flags: c_ulong) -> Handle;
     pub fn xs_close(xs: Handle);
-    pub fn xs_fileno(xs: Handle) -> c_int;
     pub fn xs_read(xs: Handle, tx: u32, path: *const c_char, len: &mut c_uint) -> *mut u8;
     pub fn xs_write(xs: Handle, tx: u32, path: *const c_char, data: *const u8, len: c_uint)
     -> bool;
@@ -102,7 +101,7 @@ unsafe extern "C" {
         len: c_uint,
     ) -> bool;
     pub fn xs_watch(xs: Handle, path: *const c_char, token: *const c_char) -> bool;
-    pub fn xs_check_watch(xs: Handle) -> *mut u8;
+    pub fn xs_read_watch(xs: Handle, strings: &mut c_uint) -> *mut u8;
     pub fn xs_introduce_domain(xs: Handle, domid: c_uint, frame: c_ulong, port: c_uint) -> bool;
     pub fn xs_release_domain(xs: Handle, domid: c_uint) -> bool;
 

@@ -256,3 +256,9 @@ void shim_vchan_never_block(struct libxenvchan *vchan)
 {
     vchan->blocking = 0;
 }
+
+/* libxenvchan's malloc. See build.rs. */
+void *shim_zeroed_malloc(size_t size)
+{
+    return calloc(1, size);
+}

@@ -2,12 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
-
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::ffi::{self, Handle, c_string, check, check_pointer, check_true};
 
@@ -128,22 +126,9 @@ impl Watch {
     }
 
     pub fn wait(&mut self) -> io::Result<()> {
-        loop {
-            // SAFETY: the handle is open. An event is one block of our own, from malloc.
-            match check_pointer(unsafe { ffi::xs_check_watch(self.0.0) }) {
-                Ok(event) => {
-                    // SAFETY: as above.
-                    unsafe { ffi::free(event) };
-                    return Ok(());
-                }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(error) => return Err(error),
-            }
-            // SAFETY: the descriptor stays open as long as the handle.
-            let fd = unsafe { BorrowedFd::borrow_raw(check(ffi::xs_fileno(self.0.0))? as i32) };
-            let mut fds = [PollFd::new(&fd, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| poll(&mut fds, None::<&Timespec>))?;
-        }
+        // SAFETY: the handle is open. An event is one block of our own, from malloc.
+        unsafe { ffi::free(check_pointer(ffi::xs_read_watch(self.0.0, &mut 0))?) };
+        Ok(())
     }
 }
 

@@ -72,7 +72,15 @@ impl Peers {
         match op {
             FromNode::Info => {
                 let domb_key = PublicKey([9; 32]);
-                let info = HostInfo { domb: DOMB, domb_key, domb_mib: 3, domb_vcpus: 1, cpus: 2, total_mib: 9, free_mib: 5 };
+                let info = HostInfo {
+                    domb: DOMB,
+                    domb_key,
+                    domb_mib: 3,
+                    domb_vcpus: 1,
+                    cpus: 2,
+                    total_mib: 9,
+                    free_mib: 5,
+                };
                 wire::reply(stream, &info)
             }
             FromNode::List => {

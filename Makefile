@@ -1,0 +1,27 @@
+# All the work is in tools/build, which caches by input hash in $SSC_CACHE (~/.cache/ssc).
+BUILD = python3 -B tools/build
+
+.PHONY: all demo test test-full lint clean python
+
+all: python
+	@$(BUILD)
+
+demo: all
+	@examples/demo.sh
+
+# TESTS takes pytest's arguments, such as TESTS="-k isolation".
+test: all
+	@$(BUILD) test -m 'not full' $(TESTS)
+
+test-full: all
+	@$(BUILD) test $(TESTS)
+
+lint: python
+	@$(BUILD) lint
+
+clean:
+	rm -rf build
+
+python:
+	@command -v python3 >/dev/null || { [ "$$(id -u)" = 0 ] && apt-get update && apt-get install -y python3; } \
+		|| { echo 'python3 is missing: as root, run `apt-get install python3`' >&2; exit 1; }

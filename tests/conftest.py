@@ -1,0 +1,66 @@
+"""One SSC host serves all the modules, since a boot takes about a minute."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from rig.lab import BUILD, Lab
+from rig.tenant import Tenant
+
+# Only one lab runs at a time, the demo meets a fresh host, and power cuts come last.
+FIRST = ["test_policy", "test_stock", "test_demo"]
+LAST = ["test_boot"]
+
+
+def pytest_collection_modifyitems(items):
+    order = {name: rank for rank, name in enumerate([*FIRST, None, *LAST])}
+    items.sort(key=lambda item: order.get(item.path.stem, order[None]))
+
+
+def ready(lab):
+    lab.up()
+    lab.put(BUILD / "probe/xen-probe")
+    return lab
+
+
+def running_lab(*options):
+    with tempfile.TemporaryDirectory(prefix="ssc-test-") as folder:
+        lab = Lab(Path(folder, "lab"), *options)
+        try:
+            yield ready(lab)
+        finally:
+            lab.down()
+
+
+@pytest.fixture(scope="module")
+def stock():
+    yield from running_lab("--stock")
+
+
+@pytest.fixture(scope="session")
+def lab():
+    if folder := os.environ.get("SSC_TEST_LAB"):
+        yield ready(Lab(Path(folder)))
+    else:
+        yield from running_lab()
+
+
+def logged_in(lab, name):
+    tenant = Tenant(lab, name)
+    tenant.login()
+    yield tenant
+    tenant.login()
+    tenant.destroy_all()
+
+
+@pytest.fixture(scope="module")
+def alice(lab):
+    """Her VMs last until the end of the module."""
+    yield from logged_in(lab, "alice")
+
+
+@pytest.fixture(scope="module")
+def bob(lab):
+    yield from logged_in(lab, "bob")

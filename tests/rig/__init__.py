@@ -1,0 +1,1 @@
+"""Drives a lab through the commands that its users have."""

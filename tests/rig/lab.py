@@ -1,0 +1,102 @@
+"""A lab, and root in its first host."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+BUILD = CHECKOUT / "build"
+GUEST = BUILD / "guest"
+XEN_BIN = "/usr/lib/xen-4.20/bin"
+
+
+def run(command, *, env=None, stdin="", check=True, timeout=400, cwd=None):
+    """Output is always text. With `check`, a failure shows all of it."""
+    done = subprocess.run(
+        [str(word) for word in command],
+        env=env,
+        cwd=cwd,
+        input=stdin if isinstance(stdin, bytes) else stdin.encode(),
+        capture_output=True,
+        timeout=timeout,
+    )
+    done.stdout, done.stderr = (b.decode(errors="replace") for b in (done.stdout, done.stderr))
+    done.said = done.stdout + done.stderr
+    assert not check or done.returncode == 0, f"{command} exited {done.returncode}:\n{done.said}"
+    return done
+
+
+def tool(name):
+    """A program of the build root."""
+    return ["sh", CHECKOUT / "tools/lab/from-root.sh", BUILD / "root", name]
+
+
+def eventually(what, probe, seconds=120):
+    """Wait for something that happens by itself. Never for making a second attempt."""
+    deadline = time.monotonic() + seconds
+    while not (value := probe()):
+        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
+        time.sleep(0.3)
+    return value
+
+
+class Lab:
+    def __init__(self, folder, *options):
+        self.folder = folder
+        self.h1 = folder / "h1"
+        self.options = options
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("SSC_")}
+        path = f"{BUILD / 'bin'}:{os.environ['PATH']}"
+        self.env = {**inherited, "SSC_LAB": str(folder), "PATH": path}
+
+    def command(self, *words, **options):
+        return run([BUILD / "bin/ssc-lab", *words], env=self.env, **options)
+
+    def up(self):
+        self.command("up", *self.options, timeout=900)
+
+    def kill(self):
+        self.command("kill", "h1")
+
+    def down(self):
+        self.command("down", "--purge")
+
+    @property
+    def address(self):
+        return json.loads(self.command("status", "--json").stdout)["hosts"][0]["address"]
+
+    def is_off(self):
+        return json.loads(self.command("status", "--json").stdout)["hosts"][0]["state"] == "off"
+
+    def root(self, script, **options):
+        return self.command("ssh", "h1", "--", script, **options)
+
+    def put(self, file, name=None):
+        name = name or file.name
+        self.root(f"cat >{name} && chmod +x {name}", stdin=file.read_bytes())
+
+    def sscadm(self, words):
+        return json.loads(self.root(f"sscadm {words} --json").stdout)
+
+    def client(self, *words, **options):
+        return self.command("client", "--", *words, **options)
+
+    def serial(self):
+        return (self.h1 / "serial.log").read_text(errors="replace")
+
+    def holdings(self):
+        """All that a domain could leave behind, as far as Sdom0 can tell."""
+        script = (
+            "xl list | awk 'NR > 1 { print $2 }'; xl info free_memory; "
+            "xenstore-ls -f /local/domain/0 | grep -E '/(vbd|vif)/|/link/' | cut -d= -f1; "
+            "losetup -l; ls /sys/class/net"
+        )
+        return self.root(script).stdout
+
+
+def outcomes(probe_output):
+    """What `xen-probe calls` printed, as a mapping from each call to `ok` or an errno."""
+    pairs = (line.split() for line in probe_output.splitlines())
+    return {pair[0]: pair[1] for pair in pairs if len(pair) == 2}

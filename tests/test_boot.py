@@ -1,0 +1,92 @@
+"""What the operator can change before Xen starts either shows in the quote or has no effect."""
+
+import shutil
+import struct
+
+import pytest
+from virt.firmware.efi import devpath, efivar, guids, ucs16
+from virt.firmware.varstore.edk2 import Edk2VarStore
+
+from rig.lab import BUILD, eventually
+from rig.tenant import Tenant
+
+IMAGE = "esp/EFI/BOOT/BOOTX64.EFI"
+NON_VOLATILE_BOOT_RUNTIME = 7
+ACTIVE = 1
+
+
+def switch_off(lab):
+    """Also puts the firmware and the image back as the lab made them."""
+    lab.kill()
+    shutil.copyfile(BUILD / "host/ssc.efi", lab.h1 / IMAGE)
+    shutil.copyfile(BUILD / "root/usr/share/OVMF/OVMF_VARS_4M.fd", lab.h1 / "vars.fd")
+
+
+def add_entry(lab, kind, path, options=""):
+    """Makes Boot0100 or Driver0100 the first of its kind."""
+    where = bytes(devpath.DevicePath.filepath(path))
+    entry = struct.pack("<IH", ACTIVE, len(where)) + "added\0".encode("utf-16-le") + where
+    entry += f"{options}\0".encode("utf-16-le") if options else b""
+    store = Edk2VarStore(str(lab.h1 / "vars.fd"))
+    variables = store.get_varlist()
+    for name, data in ((f"{kind}0100", entry), (f"{kind}Order", struct.pack("<H", 0x100))):
+        variables[name] = efivar.EfiVar(
+            ucs16.from_string(name),
+            guid=guids.parse_str(guids.EfiGlobalVariable),
+            attr=NON_VOLATILE_BOOT_RUNTIME,
+            data=data,
+        )
+    store.write_varstore(str(lab.h1 / "vars.fd"), variables)
+
+
+def edit_image(lab, old, new):
+    image = (lab.h1 / IMAGE).read_bytes()
+    assert image.count(old) == 1 and len(old) == len(new)
+    (lab.h1 / IMAGE).write_bytes(image.replace(old, new))
+
+
+def login_error(lab):
+    lab.up()
+    return Tenant(lab, "alice").refused("login", lab.address)
+
+
+def test_an_image_changed_by_one_byte(lab):
+    switch_off(lab)
+    edit_image(lab, b"dom0_mem=1024M,", b"dom0_mem=1023M,")
+    assert "the EFI image that the host booted (PCR 4) is not a signed release" in login_error(lab)
+
+
+def test_an_added_efi_driver(lab):
+    switch_off(lab)
+    shutil.copyfile(BUILD / "probe/driver.efi", lab.h1 / "esp/driver.efi")
+    add_entry(lab, "Driver", "\\driver.efi")
+    assert "an EFI driver or option ROM (PCR 2) was added" in login_error(lab)
+
+
+@pytest.mark.full
+def test_the_latch_refuses_a_host_that_does_not_scrub(lab):
+    switch_off(lab)
+    edit_image(lab, b" scrub-domheap ", b"               ")
+    assert "did not boot" in lab.command("up", check=False).stderr
+    assert "refusing to latch: memory is not scrubbed" in lab.serial()
+    assert "ssc-boot: halting" in lab.serial() and "systemd" not in lab.serial()
+
+
+def test_load_options_have_no_effect_and_the_host_shuts_down_in_order(lab):
+    switch_off(lab)
+    (lab.h1 / "esp/other.cfg").write_text("[global]\ndefault=x\n[x]\noptions=flask=disabled\n")
+    options = "xen.efi -cfg=other.cfg x -- flask=permissive xsm=dummy -- rdinit=/missing"
+    add_entry(lab, "Boot", "\\EFI\\BOOT\\BOOTX64.EFI", options)
+    lab.up()
+    assert 'starting Boot0100 "added"' in lab.serial()
+    command_lines = lab.root("xl info xen_commandline; cat /proc/cmdline").stdout
+    assert "dom0-iommu=strict" in command_lines and "console=hvc0" in command_lines
+    assert not any(word in command_lines for word in ("flask", "xsm", "rdinit"))
+    alice = Tenant(lab, "alice")
+    alice.login()
+
+    alice.boot("vm")
+    lab.root("sscadm shutdown", check=False)
+    alice.consoles[0].expect("Requesting system poweroff")
+    eventually("the host to power off", lab.is_off)
+    alice.consoles[0].close()
