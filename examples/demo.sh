@@ -57,19 +57,21 @@ show ssc-lab client -- curl -fsS --retry 60 --retry-delay 1 --retry-all-errors -
 heading "Type a random secret into the small guest"
 secret=secret-$(od -An -N12 -tx1 /dev/urandom | tr -d ' ')
 await busybox "guest# "
-ssc console busybox <<<"echo $secret >/tmp/secret; echo kept \$(cat /tmp/secret)" | tail -n 2
+ssc console busybox <<<"echo $secret >/tmp/secret; echo kept \$(cat /tmp/secret)" >/dev/null
 await busybox "kept $secret"
+echo "The guest now holds $secret"
 
 heading "As root in Sdom0, try to get it. On stock Xen, each of these works"
 id=$(field busybox domid)
 ssc-lab ssh h1 -- 'cat >xen-probe && chmod +x xen-probe' <build/probe/xen-probe
+ssc-lab ssh h1 -- 'cat >guest.cfg' <<<'name = "guest"; type = "pvh"'
 show ssc-lab ssh h1 -- xl list
 refused "./xen-probe scan $id" "mapped no page: Permission denied"
 refused "xl dump-core $id /tmp/core" "core dump failed"
-refused "xl save -c $id /tmp/saved" "unable to retrieve domain configuration"
-refused "/usr/lib/xen-4.20/bin/xenctx $id" "Permission denied"
+refused "xl save -c $id /tmp/saved guest.cfg" "Failed to save domain"
+refused "/usr/lib/xen-4.20/bin/xenctx $id | grep rip:" "Permission denied"
 refused "xl console $id" "Could not read tty from store"
-refused "xl setenforce 0" "not permitted"
+refused "xl setenforce 0" "error occurred while setting enforcing mode"
 refused "grep -rlFf - /var/lib/ssc /var/log /run/ssc" ""
 echo "(no file holds it)"
 

@@ -2,14 +2,15 @@
 
 from rig.lab import XEN_BIN
 
-# Each command, and what it says when SSC refuses it.
+# Each command, and what it says when SSC refuses it. `xl create` is stopped at its first question to
+# Xen; the probe's create-domain is the call that it would go on to make.
 COMMANDS = {
     "map": ("./xen-probe scan {id}", "mapped no page: Permission denied"),
     "dump-core": ("xl dump-core {id} /tmp/core", "core dump failed"),
     "save": ("xl save -c {id} /tmp/saved guest.cfg", "Failed to save domain"),
-    "xenctx": (XEN_BIN + "/xenctx {id}", "Permission denied"),
+    "xenctx": (XEN_BIN + "/xenctx {id} | grep rip:", "Permission denied"),
     "console": ("xl console {id}", "Could not read tty from store"),
-    "create": ("xl create -p guest.cfg 'name=\"another\"'", "Permission denied"),
+    "create": ("xl create -p guest.cfg 'name=\"another\"'", "Illegal pool"),
 }
 
 # The calls of `xen-probe calls` that reach into a domain or into Xen.

@@ -45,6 +45,19 @@ def edit_image(lab, old, new):
     (lab.h1 / IMAGE).write_bytes(image.replace(old, new))
 
 
+def add_load_options(lab):
+    (lab.h1 / "esp/other.cfg").write_text("[global]\ndefault=x\n[x]\noptions=flask=disabled\n")
+    options = "xen.efi -cfg=other.cfg x -- flask=permissive xsm=dummy -- rdinit=/missing"
+    add_entry(lab, "Boot", "\\EFI\\BOOT\\BOOTX64.EFI", options)
+
+
+def assert_load_options_were_ignored(lab):
+    assert 'starting Boot0100 "added"' in lab.serial()
+    command_lines = lab.root("xl info xen_commandline; cat /proc/cmdline").stdout
+    assert "dom0-iommu=strict" in command_lines and "console=hvc0" in command_lines
+    assert not any(word in command_lines for word in ("flask", "xsm", "rdinit"))
+
+
 def login_error(lab):
     lab.up()
     return Tenant(lab, "alice").refused("login", lab.address)
@@ -56,11 +69,13 @@ def test_an_image_changed_by_one_byte(lab):
     assert "the EFI image that the host booted (PCR 4) is not a signed release" in login_error(lab)
 
 
-def test_an_added_efi_driver(lab):
+def test_an_added_efi_driver_shows_and_load_options_do_nothing(lab):
     switch_off(lab)
     shutil.copyfile(BUILD / "probe/driver.efi", lab.h1 / "esp/driver.efi")
     add_entry(lab, "Driver", "\\driver.efi")
+    add_load_options(lab)
     assert "an EFI driver or option ROM (PCR 2) was added" in login_error(lab)
+    assert_load_options_were_ignored(lab)
 
 
 @pytest.mark.full
@@ -72,16 +87,12 @@ def test_the_latch_refuses_a_host_that_does_not_scrub(lab):
     assert "ssc-boot: halting" in lab.serial() and "systemd" not in lab.serial()
 
 
-def test_load_options_have_no_effect_and_the_host_shuts_down_in_order(lab):
+@pytest.mark.full
+def test_load_options_do_not_hinder_a_login_and_the_host_shuts_down_in_order(lab):
     switch_off(lab)
-    (lab.h1 / "esp/other.cfg").write_text("[global]\ndefault=x\n[x]\noptions=flask=disabled\n")
-    options = "xen.efi -cfg=other.cfg x -- flask=permissive xsm=dummy -- rdinit=/missing"
-    add_entry(lab, "Boot", "\\EFI\\BOOT\\BOOTX64.EFI", options)
+    add_load_options(lab)
     lab.up()
-    assert 'starting Boot0100 "added"' in lab.serial()
-    command_lines = lab.root("xl info xen_commandline; cat /proc/cmdline").stdout
-    assert "dom0-iommu=strict" in command_lines and "console=hvc0" in command_lines
-    assert not any(word in command_lines for word in ("flask", "xsm", "rdinit"))
+    assert_load_options_were_ignored(lab)
     alice = Tenant(lab, "alice")
     alice.login()
 

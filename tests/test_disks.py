@@ -6,6 +6,8 @@ import pytest
 
 from rig.lab import GUEST, run, tool
 
+pytestmark = pytest.mark.full
+
 MIB = 1 << 20
 
 
@@ -43,7 +45,6 @@ def test_a_disk_with_nothing_to_boot_says_so(alice):
     assert "grub.cfg" in alice.ssc("dmesg", "vm").stdout
 
 
-@pytest.mark.full
 def test_a_pygrub_file_with_one_image_per_partition_boots_as_pvh(alice, tmp_path):
     copy = ["dd", f"if={GUEST}/debian.img", "bs=1M", "skip=1", "conv=sparse"]
     run([*copy, f"of={tmp_path}/root.img"])
@@ -63,7 +64,6 @@ def test_a_pygrub_file_with_one_image_per_partition_boots_as_pvh(alice, tmp_path
     assert shell.address() == "192.0.2.20"
 
 
-@pytest.mark.full
 def test_a_qcow2_disk_boots_and_honours_its_nocloud_seed(alice, tmp_path):
     run([*tool("qemu-img"), "convert", "-O", "qcow2", GUEST / "debian.img", tmp_path / "os.qcow2"])
     seed = tmp_path / "seed"

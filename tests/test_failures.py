@@ -53,6 +53,7 @@ def test_a_vm_too_large_for_the_host(create):
     assert "too little free memory" in create(memory=64 << 10)
 
 
+@pytest.mark.full
 def test_a_vm_too_small_for_its_kernel(create):
     assert "raise `memory`" in create(memory=32)
 
@@ -67,6 +68,7 @@ def test_a_missing_file(create, key):
     assert "absent.img" in error and "No such file" in error
 
 
+@pytest.mark.full
 def test_a_quota(lab, create):
     lab.root("sscadm tenant set alice --memory 256")
     try:

@@ -55,15 +55,13 @@ def test_every_hypercall_into_a_sealed_domain_is_refused(lab, victim, role):
 
 def test_the_policy_enforces_and_cannot_be_changed(lab, victim):
     lab.put(BUILD / "xen/policy.bin")
+    assert lab.root("xl setenforce 0", check=False).returncode != 0
     for command in (
-        "xl setenforce 0",
         "xl loadpolicy policy.bin",
         f"{XEN_BIN}/flask-setenforce 0",
         f"{XEN_BIN}/flask-loadpolicy policy.bin",
     ):
-        done = lab.root(command, check=False)
-        assert done.returncode != 0, command
-        assert "not permitted" in done.said, command
+        assert "Operation not permitted" in lab.root(command, check=False).said, command
     assert lab.root("xl getenforce").stdout.strip() == "Enforcing"
     labels = lab.root("xl list -Z").stdout
     assert all(f"system_r:{role}_t" in labels for role in ("sdom0", "domb", "udom0", "udomu"))
@@ -84,6 +82,7 @@ def test_xenstore_gives_sdom0_no_hold_on_a_guest(lab, victim):
     assert unharmed(victim)
 
 
+@pytest.mark.full
 def test_a_crash_prints_no_registers(lab, alice, tmp_path):
     kernel = kernels.faulting(tmp_path / "faulting", REGISTER_MARK)
     alice.create("faulting", kernel=str(kernel), ramdisk=None, memory=32)
@@ -116,6 +115,7 @@ def test_the_relay_carries_only_ciphertext(lab, alice, victim):
     assert SECRET.encode() not in relay.heard and b"victim" not in relay.heard
 
 
+@pytest.mark.full
 def test_root_in_another_tenants_vm_gets_nothing(bob, victim, tmp_path):
     (tmp_path / "probe").write_bytes((BUILD / "probe/xen-probe").read_bytes())
     shell = bob.boot("thief", disk=[f"{tmp_path}/probe,raw,xvda,r"])

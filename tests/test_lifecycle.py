@@ -18,9 +18,8 @@ def tidy(alice):
     alice.destroy_all()
 
 
-@pytest.mark.parametrize(
-    "form", ["elf", *(pytest.param(form, marks=pytest.mark.full) for form in ("gzip", "xz"))]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("form", ["elf", "gzip", "xz"])
 def test_each_kernel_form_boots_measured_on_several_vcpus(alice, tmp_path, form):
     """The other tests boot Debian's own bzImage, which is zstd."""
     kernel = kernels.write(form, tmp_path / "kernel")
@@ -61,6 +60,7 @@ def test_neither_side_can_lift_the_others_pause(lab, alice):
     assert alice.vms("--all")["vm"]["death"] == "evicted"
 
 
+@pytest.mark.full
 def test_a_vm_outlives_its_udom0_and_the_node_agent_and_then_reboots(lab, alice):
     alice.ssc("volume", "create", "kept", "1M")
     shell = alice.boot("vm", vif=[""], disk=["volume:kept,raw,xvda,rw"])
@@ -85,6 +85,7 @@ def test_a_vm_outlives_its_udom0_and_the_node_agent_and_then_reboots(lab, alice)
     alice.ssc("volume", "delete", "kept")
 
 
+@pytest.mark.full
 def test_a_crash_is_explained_to_the_tenant_alone(lab, alice):
     alice.create("vm", ramdisk=None, cmdline="console=hvc0 quiet root=/dev/missing")
     dead = alice.await_death("vm")
@@ -94,6 +95,7 @@ def test_a_crash_is_explained_to_the_tenant_alone(lab, alice):
     assert "Unable to mount" not in lab.serial()
 
 
+@pytest.mark.full
 def test_logout_stops_an_idle_udom0(lab, bob):
     def has_udom0():
         return any(domain["tenant"] == "bob" for domain in lab.sscadm("list"))

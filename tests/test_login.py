@@ -94,6 +94,7 @@ def test_a_quote_from_an_unenrolled_tpm(relay, alice, tmp_path):
             tpm.kill()
 
 
+@pytest.mark.full
 def test_a_host_that_is_not_enrolled(lab, alice):
     lab.root("sscadm host unenrol")
     try:

@@ -4,6 +4,8 @@ import ipaddress
 
 import pytest
 
+pytestmark = pytest.mark.full
+
 MAC = "00:16:3e:00:00:10"
 OUTSIDE = "198.51.100.254"
 
@@ -35,6 +37,11 @@ def test_a_guest_reaches_the_outside_but_not_another_tenant_or_sdom0(lab, guests
     assert reaches(hers, "192.0.2.1")
     assert "SSH-" in lab.root("timeout 5 head -1 </dev/tcp/192.0.2.1/22").stdout
     assert "SSH-" not in hers.attempt("nc -w2 192.0.2.1 22 </dev/null")[1]
+
+
+def test_a_tenants_own_vms_exchange_full_size_packets(alice, guests):
+    peer = alice.boot("peer", vif=[""])
+    assert reaches(guests[0], peer.address(), "-s 1472")
 
 
 def test_a_forged_source_goes_nowhere(lab, guests):

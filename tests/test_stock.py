@@ -58,6 +58,7 @@ def test_xl_creates_a_domain_and_every_call_on_it_works(stock, domid):
     assert {call: results[call] for call in FORBIDDEN_CALLS} == dict.fromkeys(FORBIDDEN_CALLS, "ok")
 
 
+@pytest.mark.full
 def test_a_crash_prints_the_guests_registers(stock, domid, tmp_path):
     stock.put(kernels.faulting(tmp_path / "faulting", REGISTER_MARK))
     config = 'name="faulting"; type="pvh"; kernel="faulting"; memory=32; on_reboot="destroy"'

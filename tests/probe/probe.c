@@ -104,6 +104,14 @@ static int map_grant_table(uint32_t domid)
     return table ? xenforeignmemory_unmap_resource(fmem, table) : -1;
 }
 
+/* Xen refuses these by doing none of the pages. */
+static int one_page(int done)
+{
+    errno = done ? errno : EPERM;
+
+    return done == 1 ? 0 : -1;
+}
+
 static int add_ioreq_server(uint32_t domid)
 {
     xendevicemodel_handle *dmod = xc_interface_dmod_handle(xch);
@@ -181,7 +189,7 @@ static int calls(uint32_t domid)
     vcpu_guest_context_any_t registers;
     xc_domaininfo_t info;
     xc_evtchn_status_t port = { .dom = domid, .port = 1 };
-    xen_pfn_t frame = 0xf1000;
+    xen_pfn_t absent = 0xf1000, present = 0x10;
     uint64_t value;
 
     TRY("info", xc_domain_getinfo_single(xch, domid, &info));
@@ -194,8 +202,8 @@ static int calls(uint32_t domid)
     TRY("read-hvm-context", xc_domain_hvm_getcontext(xch, domid, context, sizeof(context)));
     TRY("read-param", xc_hvm_param_get(xch, domid, HVM_PARAM_CONSOLE_PFN, &value));
     TRY("write-param", xc_hvm_param_set(xch, domid, HVM_PARAM_TIMER_MODE, 1));
-    TRY("add-page", xc_domain_populate_physmap_exact(xch, domid, 1, 0, 0, &frame));
-    TRY("take-page", xc_domain_decrease_reservation(xch, domid, 1, 0, &frame));
+    TRY("add-page", one_page(xc_domain_populate_physmap(xch, domid, 1, 0, 0, &absent)));
+    TRY("take-page", one_page(xc_domain_decrease_reservation(xch, domid, 1, 0, &present)));
     TRY("open-port", xc_evtchn_alloc_unbound(xch, domid, DOMID_SELF));
     TRY("port-status", xc_evtchn_status(xch, &port));
     TRY("ioreq-server", add_ioreq_server(domid));

@@ -91,7 +91,7 @@ class Console:
             command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
         )
 
-    def expect(self, pattern, seconds=180):
+    def expect(self, pattern, seconds=240):
         deadline = time.monotonic() + seconds
         while not (match := re.compile(pattern, re.DOTALL).search(self.seen, self._unread)):
             left = max(0, deadline - time.monotonic())

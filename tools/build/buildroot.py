@@ -28,9 +28,11 @@ def _make_root(job: Job) -> None:
     job.run("tar", "--no-same-owner", "-xf", tarball, "-C", job.out)
     for name in MOUNT_POINTS:
         (job.out / name).mkdir(exist_ok=True)
+    # Each needs a plain file to be mounted over.
     for name in NETWORK_FILES:
         file = job.out / name.lstrip("/")
-        file.unlink(missing_ok=True)
+        if file.is_symlink():
+            file.unlink()
         file.touch()
 
 

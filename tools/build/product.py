@@ -31,11 +31,11 @@ PROGRAMS = script_step(
     "programs",
     "the Rust programs, about 4 minutes at first",
     "tools/build/programs.sh",
-    *("Cargo.*", "xen/include/public/*", "tools/crates/xen/src/*.c"),
+    *("Cargo.*", "xen/include/public/*", "tools/crates/xen/build.rs"),
     *(
         f"{top}/**/{files}"
         for top in ("domB", "tools", "udom0-image")
-        for files in ("*.rs", "Cargo.toml")
+        for files in ("src/**/*", "Cargo.toml")
     ),
 )
 RELEASE = script_step(
