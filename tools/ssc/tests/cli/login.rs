@@ -81,3 +81,16 @@ fn a_stale_session_says_to_log_in_again() {
     tenant.ok("logout");
     tenant.fails("list", "not logged in");
 }
+
+#[test]
+fn a_revocation_from_a_trust_file_ends_a_stored_login() {
+    let tenant = Tenant::logged_in();
+    tenant.ok("list");
+    tenant.host().provider.revoked = true;
+    let statements = tenant.host().provider.statements();
+    tenant.write("newer", serde_json::to_vec(&statements).unwrap());
+    tenant.ok("trust add newer");
+    tenant.host().requests.clear();
+    tenant.fails("list", "revoked");
+    assert!(tenant.host().requests.is_empty());
+}
