@@ -18,6 +18,7 @@
 #define XEN_SSC_ROLE_DOMB     5
 #define XEN_SSC_ROLE_UDOM0    6
 #define XEN_SSC_ROLE_UDOMU    7
+#define XEN_SSC_ROLE_SD       8
 
 /* Describe @domid, which may be DOMID_SELF. */
 #define XEN_SSC_status 0x53534301
@@ -61,6 +62,62 @@ struct xen_ssc_seal {
  */
 #define XEN_SSC_latch 0x53534304
 
+/* What an SD can be allowed to do to a UdomU of its own tenant. */
+#define XEN_SSC_RIGHT_kern_mem (1U << 0) /* Copy or map any frame, read-only. */
+#define XEN_SSC_RIGHT_user_mem (1U << 1) /* Copy by user virtual address. */
+#define XEN_SSC_RIGHT_vcpu     (1U << 2) /* Read registers. */
+#define XEN_SSC_RIGHT_monitor  (1U << 3) /* Pause, and take vm_events. */
+#define XEN_SSC_RIGHT_write    (1U << 4) /* Alter what it can copy or monitor. */
+#define XEN_SSC_RIGHT_all      0x1fU
+
+/*
+ * Add to, or take from, the rights of @holder over @domid.  Once a revoke has
+ * returned, no mapping, pause or event ring that needed those rights is left.
+ * Rights end with either domain.  A grant fails with -ENOSPC beyond
+ * XEN_SSC_MAX_HOLDERS.
+ */
+#define XEN_SSC_grant  0x53534305
+#define XEN_SSC_revoke 0x53534306
+struct xen_ssc_grant {
+    uint16_t holder;
+    uint16_t rights;
+};
+
+/* List who holds rights over @domid.  An SD is told only of itself. */
+#define XEN_SSC_holders 0x53534307
+#define XEN_SSC_MAX_HOLDERS 14
+struct xen_ssc_holders {
+    /* OUT.  An entry with no rights is unused. */
+    struct xen_ssc_grant grant[XEN_SSC_MAX_HOLDERS];
+};
+
+/*
+ * Copy between the memory of @domid and the caller's.  The fields are advanced
+ * as the copy proceeds.  It stops with -ENXIO at an address that holds no RAM,
+ * and then no address below @next holds any either.
+ *
+ * With XEN_SSC_COPY_user, @address is virtual, and is looked up as a 64-bit
+ * process on @vcpu would do it now.
+ */
+#define XEN_SSC_copy 0x53534308
+struct xen_ssc_copy {
+    uint64_t address;
+    uint64_t length;
+    uint64_t buffer;        /* A virtual address of the caller's. */
+    uint64_t next;          /* OUT */
+    uint32_t vcpu;
+    uint32_t flags;
+#define XEN_SSC_COPY_write (1U << 0)
+#define XEN_SSC_COPY_user  (1U << 1)
+#define XEN_SSC_COPY_probe (1U << 2) /* Only find where the RAM ends. */
+};
+
+/*
+ * HVM_PARAM_MONITOR_RING_PFN of every UdomU.  It is not in the guest's memory:
+ * a monitor that maps it gets a page of Xen's, which the guest cannot reach.
+ */
+#define XEN_SSC_RING_GFN 0xffffffffffULL
+
 struct xen_ssc_op {
     uint32_t cmd;
     uint16_t domid;
@@ -69,6 +126,9 @@ struct xen_ssc_op {
         struct xen_ssc_status status;
         struct xen_ssc_load load;
         struct xen_ssc_seal seal;
+        struct xen_ssc_grant grant;
+        struct xen_ssc_holders holders;
+        struct xen_ssc_copy copy;
         uint8_t size[56];
     } u;
 };

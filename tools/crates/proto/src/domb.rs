@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 use ssc_crypto::{PublicKey, Signed};
 
+use crate::administrators::Administrators;
 use crate::front::Ticket;
 use crate::tenant::{State, VmOp};
-use crate::{DomId, TenantId};
+use crate::{DomId, Name, TenantId};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -20,6 +21,8 @@ pub enum FromNode {
     },
     Open {
         tenant: PublicKey,
+        #[serde(default)]
+        administrator: Option<PublicKey>,
         ticket: Signed<Ticket>,
     },
     /// Destroys a VM or a Udom0. Replies `()` once it has been released.
@@ -41,6 +44,16 @@ pub enum FromUdom0 {
         tls_key: PublicKey,
     },
     Vm(VmOp),
+    /// As in [`crate::tenant::Request`].
+    Administrators(Option<Signed<Administrators>>),
+    /// The rights over this VM have changed in Xen: bring xenstore into line. Replies `()`.
+    Delegated {
+        vm: Name,
+    },
+    /// Numbers an alert, or with `take` false tells the latest number. Replies a `u64`.
+    AlertNumber {
+        take: bool,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -54,11 +67,13 @@ pub struct HostInfo {
     pub free_mib: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Udom0,
+    #[default]
     UdomU,
+    Sd,
 }
 
 impl std::fmt::Display for Role {

@@ -30,6 +30,8 @@ pub enum Cause {
     ImageMissing,
     ImageChanged,
     Device,
+    /// A service domain's agent is absent, or broke the protocol.
+    Service,
     /// A connection broke or timed out.
     Unreachable,
     Internal,

@@ -17,7 +17,13 @@ pub enum Request {
     /// Replies a [`Nonce`] from domB, good for one [`Ticket`].
     Challenge { tenant: TenantId },
     /// Starts the tenant's Udom0 unless it runs already. Replies `Signed<Udom0Report>`.
-    Open { tenant: PublicKey, ticket: Signed<Ticket> },
+    Open {
+        tenant: PublicKey,
+        /// Who signed the ticket, if not the tenant.
+        #[serde(default)]
+        administrator: Option<PublicKey>,
+        ticket: Signed<Ticket>,
+    },
     /// Replies `()`. From then on the connection is a byte pipe to the tenant's Udom0.
     Relay { tenant: TenantId },
     /// A step of enrolment, which `ssc_attest` defines.

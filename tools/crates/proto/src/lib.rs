@@ -5,18 +5,24 @@
 //! ssc ---tenant---> Udom0 (inside TLS, through the node agent's relay)
 //!                   Udom0 ---domb::FromUdom0--> domB ---node::FromDomb--> node agent
 //!                   Udom0 ---node::FromUdom0--> node agent <--admin-- sscadm
+//!                   Udom0 ---sd::Request------> an SD's agent
 //! ```
 //!
 //! A stream carries one [`wire::Call`] and its reply, a `Result<T, Fault>`. Each request says what
 //! `T` is, and whether raw bytes follow. Every type checks its own bounds as it is parsed.
 
 pub mod admin;
+pub mod administrators;
+pub mod alerts;
 pub mod domb;
+pub mod dump;
 pub mod extents;
 mod fault;
 pub mod front;
 mod names;
 pub mod node;
+mod rights;
+pub mod sd;
 pub mod spec;
 pub mod tenant;
 pub mod units;
@@ -24,3 +30,4 @@ pub mod wire;
 
 pub use fault::{Cause, Fault, printable};
 pub use names::{DomId, Mac, Name, RequestId, TenantId, Vdev};
+pub use rights::{Right, Rights};

@@ -6,7 +6,7 @@ use ssc_crypto::Digest;
 use crate::domb::Role;
 use crate::spec::{Disk, Vif};
 use crate::tenant::{StoreOp, VmOp};
-use crate::{Cause, DomId, TenantId};
+use crate::{Cause, DomId, Name, TenantId};
 
 /// A domain's life, as Sdom0 sees it, is `Admit`, then `Plug`, then `Release`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,12 +47,15 @@ pub struct Admission {
     pub vifs: Vec<Vif>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum File {
     Udom0Kernel,
     Udom0Ramdisk,
     Grub,
+    /// The initramfs that holds the SD agent.
+    SdAgent,
+    StockSd(Name),
     Cached { tenant: TenantId, name: Digest },
 }
 
@@ -85,6 +88,9 @@ pub enum Action {
     /// A VM stopped by itself.
     Stop,
     Restart,
+    /// Any request about rights, service domains, alerts or a dump. The operator is not told which.
+    Service,
+    Administrators,
     Account,
     Upload,
     VolumeList,
@@ -96,6 +102,7 @@ pub enum Action {
     OperatorPause,
     OperatorUnpause,
     Evict,
+    Sched,
     TenantAdd,
     TenantSet,
     TenantRemove,

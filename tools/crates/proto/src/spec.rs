@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use serde::{Deserialize, Serialize};
 use ssc_crypto::{Digest, ImageKey, Nonce, Statement};
 
+use crate::domb::Role;
 use crate::units::format_size;
 use crate::{Cause, DomId, Fault, Mac, Name, TenantId, Vdev};
 
@@ -21,6 +22,8 @@ pub const MAX_MEMORY_MIB: u32 = 16 << 20;
 #[serde(deny_unknown_fields)]
 pub struct Spec {
     pub name: Name,
+    #[serde(default)]
+    pub role: Role,
     pub memory_mib: u32,
     pub vcpus: u32,
     pub boot: Boot,
@@ -42,6 +45,17 @@ pub enum Boot {
     },
     /// The release's PVH GRUB, which loads a kernel from the VM's own disks.
     Grub,
+    /// The release's own kernel and SD agent, around the files of a service.
+    Service(Service),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Service {
+    /// `sd:NAME`, from the release.
+    Stock(Name),
+    /// An initramfs from `ssc sd build`.
+    Own(Image),
 }
 
 /// An image in Sdom0's cache, where it is encrypted under `key` and named `key.cache_name()`.
@@ -96,7 +110,18 @@ impl Spec {
         within("the number of vCPUs", self.vcpus as usize, 1, MAX_VCPUS as usize)?;
         within("the number of disks", self.disks.len(), 0, MAX_DISKS)?;
         within("the number of network interfaces", self.vifs.len(), 0, MAX_VIFS)?;
+        require(self.role != Role::Udom0, Cause::BadRequest, "only a login makes a Udom0".into())?;
         match &self.boot {
+            Boot::Service(service) => {
+                let detail = "a service's image needs role = \"sd\"".into();
+                require(self.role == Role::Sd, Cause::BadRequest, detail)?;
+                if let Service::Own(image) = service {
+                    fits("image", image, MAX_RAMDISK)?;
+                }
+                let detail = "a service's image has no drivers for disks or network interfaces";
+                let bare = self.disks.is_empty() && self.vifs.is_empty();
+                require(bare, Cause::BadRequest, detail.into())?;
+            }
             Boot::Kernel { kernel, ramdisk, cmdline } => {
                 fits("kernel", kernel, MAX_KERNEL)?;
                 ramdisk.iter().try_for_each(|image| fits("ramdisk", image, MAX_RAMDISK))?;
@@ -138,10 +163,19 @@ pub struct Measurement {
     pub tenant: TenantId,
     pub name: Name,
     pub domid: DomId,
+    #[serde(default)]
+    pub role: Role,
     pub memory_mib: u32,
     pub vcpus: u32,
     /// Whether `kernel` is the release's GRUB. What GRUB loads from disk is not measured.
     pub grub: bool,
+    /// For [`Boot::Service`], the hash of the release's agent. `kernel` and `cmdline` are then the
+    /// release's too, and `ramdisk` is the service's image.
+    #[serde(default)]
+    pub agent: Option<Digest>,
+    /// The name of that image, if it is the release's.
+    #[serde(default)]
+    pub stock: Option<Name>,
     pub kernel: Digest,
     pub ramdisk: Option<Digest>,
     pub cmdline: String,

@@ -4,10 +4,12 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
-use ssc_crypto::{Digest, Nonce};
+use ssc_crypto::{Digest, Nonce, Signed};
 
+use crate::administrators::Administrators;
+use crate::domb::Role;
 use crate::spec::Spec;
-use crate::{DomId, Fault, Mac, Name};
+use crate::{DomId, Fault, Mac, Name, Rights};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -19,10 +21,58 @@ pub enum Request {
     Unpause {
         name: Name,
     },
+    /// Adds to an SD's rights over a VM. Udom0 makes the hypercall itself. Replies the [`Rights`]
+    /// that it now holds.
+    Grant(Delegation),
+    /// Replies the [`Rights`] that are left, once the others have ended.
+    Revoke(Delegation),
+    /// Replies `Vec<Delegation>`, as Xen has them.
+    Grants,
+    /// Pauses a VM meanwhile. Replies [`crate::dump::Dump`]. Extents follow, at guest-physical
+    /// offsets.
+    DumpCore {
+        name: Name,
+    },
+    /// Replies `Vec<Sd>`.
+    Sds,
+    /// Passed to an SD's agent, as [`crate::sd::Request::Call`].
+    Call {
+        sd: Name,
+        verb: Name,
+        arguments: Vec<String>,
+    },
+    /// Replies the number of the latest alert, a `u64`. Each [`crate::alerts::Record`] after `since`
+    /// follows as a message, and then `null`. With `follow` the stream goes on, with a further `null`
+    /// at least every minute. A `since` beyond the latest is taken as 0.
+    Alerts {
+        since: u64,
+        follow: bool,
+    },
+    /// Offers a list, which domB takes if its serial is higher than that of the one it has. Replies
+    /// the list now in force, an `Option<Signed<Administrators>>`.
+    Administrators(Option<Signed<Administrators>>),
     /// Passed to domB.
     Vm(VmOp),
     /// Passed to Sdom0, whose answers are not to be trusted.
     Store(StoreOp),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delegation {
+    pub sd: Name,
+    pub vm: Name,
+    pub rights: Rights,
+}
+
+/// A service domain that is not dead.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sd {
+    pub name: Name,
+    pub state: State,
+    /// The release's image that it runs, if any.
+    pub stock: Option<Name>,
+    /// None until its agent has answered. An SD with its own kernel has no agent.
+    pub verbs: Option<Vec<Name>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,6 +105,13 @@ pub const MAX_LOG: usize = 128 << 10;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Vm {
     pub name: Name,
+    #[serde(default)]
+    pub role: Role,
+    /// For an SD: whether it runs the release's agent, and which of the release's images.
+    #[serde(default)]
+    pub agent: bool,
+    #[serde(default)]
+    pub stock: Option<Name>,
     /// None while it is built or restarted, and once it is dead.
     pub domid: Option<DomId>,
     pub state: State,
@@ -147,6 +204,9 @@ pub struct Account {
     pub memory_mib: Allowance,
     pub vcpus: Allowance,
     pub disk_bytes: Allowance,
+    /// In each direction, for all its VMs together.
+    #[serde(default)]
+    pub net_bits_per_second: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
