@@ -1,6 +1,6 @@
 //! The agent's shared state, and its life from start to housekeeping.
 //!
-//! Locks nest in this order: a domain's turn, `network`, `ledger`. None is held across a call to
+//! Locks nest in this order: a domain's or a tenant's turn, `network`, `ledger`. None is held across a call to
 //! domB, which calls back while it is being waited on.
 
 use std::collections::HashMap;
@@ -38,8 +38,10 @@ pub struct Agent {
     pub(crate) network: Mutex<Network>,
     /// To domB and to each Udom0.
     pub(crate) links: Mutex<HashMap<DomId, Link>>,
-    /// Keeps a domain's `Plug` and `Release` from overlapping.
+    /// Keeps a domain's `Plug`, `Release` and changes of share from overlapping.
     pub(crate) turns: Arc<Slots<DomId>>,
+    /// Lets one of a tenant's requests for storage at a time compete for `ledger`.
+    pub(crate) storage_turns: Arc<Slots<TenantId>>,
     /// domB's first answer, for the parts that cannot change during a boot.
     pub(crate) host: OnceLock<HostInfo>,
 }
@@ -55,6 +57,7 @@ impl Agent {
             network: Mutex::new(Network::new(run)),
             links: Mutex::default(),
             turns: Slots::new(1),
+            storage_turns: Slots::new(1),
             host: OnceLock::new(),
         }))
     }

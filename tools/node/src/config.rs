@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use ssc_crypto::PublicKey;
-use ssc_proto::admin::{Interface, Quota, Terms};
+use ssc_proto::admin::{Interface, Quota, Share, Terms};
 use ssc_proto::{Cause, Fault, Name, TenantId};
 
 /// The size of a range that is cut from the pool.
@@ -33,6 +33,9 @@ pub struct Tenant {
     pub memory_mib: Option<u64>,
     pub vcpus: Option<u64>,
     pub disk_bytes: Option<u64>,
+    pub net_bits_per_second: Option<u64>,
+    #[serde(default)]
+    pub share: Share,
     pub segment: Segment,
 }
 
@@ -78,10 +81,18 @@ impl Config {
 }
 
 impl Tenant {
+    pub fn unlimited(name: Name, key: PublicKey, segment: Segment) -> Self {
+        let (memory_mib, vcpus, disk_bytes, net_bits_per_second, share) = Default::default();
+        Self { name, key, memory_mib, vcpus, disk_bytes, net_bits_per_second, share, segment }
+    }
+
     pub fn apply(&mut self, terms: Terms) {
         self.memory_mib = terms.memory_mib.map_or(self.memory_mib, Quota::limit);
         self.vcpus = terms.vcpus.map_or(self.vcpus, Quota::limit);
         self.disk_bytes = terms.disk_bytes.map_or(self.disk_bytes, Quota::limit);
+        self.net_bits_per_second =
+            terms.net_bits_per_second.map_or(self.net_bits_per_second, Quota::limit);
+        self.share = terms.share.applied_to(self.share);
         self.segment.range = terms.addresses.unwrap_or(self.segment.range);
         if let Some(bridge) = terms.bridge {
             self.segment.bridge = bridge;

@@ -29,6 +29,7 @@ impl Agent {
             return Ok(());
         }
         let admission = &domain.admission;
+        self.give_first_share(admission).map_err(failed(domid, "set a share of the CPUs"))?;
         if admission.role == Role::Udom0 {
             self.link_udom0(domid, admission.tenant).map_err(failed(domid, "link to Udom0"))?;
         }

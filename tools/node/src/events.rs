@@ -1,32 +1,43 @@
 //! The operator's log of who did what. Nothing in it is text from a peer.
 //!
-//! Two files take turns, which bounds its size. Each source has a rate of its own, so that one's
-//! flood cannot quickly push out the history of the others.
+//! Each source has a rate of its own, and two files of its own that take turns. So the log's size
+//! is bounded, and a flood pushes out no history but its source's.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Instant, SystemTime};
 
+use serde::{Deserialize, Serialize};
 use ssc_proto::node::Action;
 use ssc_proto::{Cause, DomId, RequestId, TenantId, admin};
 
 use crate::stored::{VERSION, Versioned};
 use crate::sync::lock;
 
-const MAX_FILE: u64 = 4 << 20;
+const MAX_OPERATORS_FILE: u64 = 4 << 20;
+const MAX_FILE: u64 = 512 << 10;
 const BURST: f64 = 300.0;
 const PER_SECOND: f64 = 1.0;
 
 pub type Entry = admin::Event<TenantId>;
 
+#[derive(Serialize, Deserialize)]
+struct Line {
+    #[serde(flatten)]
+    entry: Entry,
+    /// Orders the entries of one second across files.
+    #[serde(default)]
+    nanoseconds: u32,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Source {
     Operator,
     /// The front port, where a caller may give any tenant's id.
-    Network,
+    Network(Option<TenantId>),
     Tenant(TenantId),
 }
 
@@ -66,16 +77,17 @@ impl Allowance {
 }
 
 pub struct Events {
-    current: PathBuf,
-    previous: PathBuf,
+    operators: PathBuf,
+    /// The folder of the other sources' files.
+    others: PathBuf,
     /// Guards the files too.
     allowances: Mutex<HashMap<Source, Allowance>>,
 }
 
 impl Events {
     pub fn new(state: &Path) -> Self {
-        let (current, previous) = (state.join("events.jsonl"), state.join("events.1.jsonl"));
-        Self { current, previous, allowances: Mutex::default() }
+        let (operators, others) = (state.join("events.jsonl"), state.join("events"));
+        Self { operators, others, allowances: Mutex::default() }
     }
 
     pub fn record(&self, attempt: Attempt, cause: Option<Cause>) {
@@ -94,37 +106,76 @@ impl Events {
             _ => allowances.entry(source).or_insert(fresh).spend(now()),
         };
         let Some(dropped) = kept else { return };
-        let time = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
+        let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let (time, nanoseconds) = (since.as_secs(), since.subsec_nanos());
         let action = action.to_string();
         let entry = Entry { time, request, tenant, action, domid, cause, dropped };
-        if let Err(error) = self.append(entry) {
-            eprintln!("cannot write to {}: {error}", self.current.display());
+        let (log, limit) = self.log_of(source);
+        if let Err(error) = append(&log, limit, Line { entry, nanoseconds }) {
+            eprintln!("cannot write to {}: {error}", log.display());
         }
-    }
-
-    fn append(&self, body: Entry) -> io::Result<()> {
-        if fs::metadata(&self.current).is_ok_and(|file| file.len() >= MAX_FILE) {
-            fs::rename(&self.current, &self.previous)?;
-        }
-        // The line break comes first, so an entry that a power cut tore spoils only itself.
-        let line = format!("\n{}", serde_json::to_string(&Versioned { version: VERSION, body })?);
-        File::options().create(true).append(true).open(&self.current)?.write_all(line.as_bytes())
     }
 
     /// Oldest first.
     pub fn read(&self) -> io::Result<Vec<Entry>> {
-        let read = |path| match fs::read(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            other => other,
+        let mut lines = Vec::new();
+        for log in self.logs()? {
+            let files = {
+                let _turn = lock(&self.allowances);
+                [read(&previous(&log))?, read(&log)?]
+            };
+            lines.extend(
+                (files.iter().flat_map(|file| file.split(|byte| *byte == b'\n')))
+                    .filter_map(|line| serde_json::from_slice::<Versioned<Line>>(line).ok())
+                    .filter_map(|line| (line.version == VERSION).then_some(line.body)),
+            );
+        }
+        lines.sort_by_key(|line| (line.entry.time, line.nanoseconds));
+        Ok(lines.into_iter().map(|line| line.entry).collect())
+    }
+
+    /// A source's current file, and the size at which it becomes the previous one.
+    fn log_of(&self, source: Source) -> (PathBuf, u64) {
+        let name = match source {
+            Source::Operator => return (self.operators.clone(), MAX_OPERATORS_FILE),
+            Source::Network(None) => "port.jsonl".into(),
+            Source::Network(Some(tenant)) => format!("port-{tenant}.jsonl"),
+            Source::Tenant(tenant) => format!("{tenant}.jsonl"),
         };
-        let files = {
-            let _turn = lock(&self.allowances);
-            [read(&self.previous)?, read(&self.current)?]
-        };
-        Ok((files.iter().flat_map(|file| file.split(|byte| *byte == b'\n')))
-            .filter_map(|line| serde_json::from_slice::<Versioned<Entry>>(line).ok())
-            .filter_map(|line| (line.version == VERSION).then_some(line.body))
-            .collect())
+        (self.others.join(name), MAX_FILE)
+    }
+
+    /// The current file of every source that has, or has had, one.
+    fn logs(&self) -> io::Result<BTreeSet<PathBuf>> {
+        let mut logs = BTreeSet::from([self.operators.clone()]);
+        if self.others.try_exists()? {
+            for file in fs::read_dir(&self.others)? {
+                logs.insert(file?.path().with_extension("").with_extension("jsonl"));
+            }
+        }
+        Ok(logs)
+    }
+}
+
+fn previous(log: &Path) -> PathBuf {
+    log.with_extension("1.jsonl")
+}
+
+fn append(log: &Path, limit: u64, body: Line) -> io::Result<()> {
+    match fs::metadata(log) {
+        Ok(file) if file.len() >= limit => fs::rename(log, previous(log))?,
+        Ok(_) => {}
+        Err(_) => log.parent().map_or(Ok(()), fs::create_dir_all)?,
+    }
+    // The line break comes first, so an entry that a power cut tore spoils only itself.
+    let line = format!("\n{}", serde_json::to_string(&Versioned { version: VERSION, body })?);
+    File::options().create(true).append(true).open(log)?.write_all(line.as_bytes())
+}
+
+fn read(file: &Path) -> io::Result<Vec<u8>> {
+    match fs::read(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        other => other,
     }
 }
 
@@ -142,15 +193,16 @@ mod tests {
     fn keeps_changes_and_failures_through_a_restart_and_a_torn_line() {
         let state = tempfile::tempdir().unwrap();
         let events = Events::new(state.path());
-        events.record(attempt(Source::Network, Action::Quote), None);
-        events.record(attempt(Source::Network, Action::Quote), Some(Cause::NotEnrolled));
-        File::options().append(true).open(&events.current).unwrap().write_all(b"\n{\"ver").unwrap();
+        events.record(attempt(Source::Network(None), Action::Quote), None);
+        events.record(attempt(Source::Network(None), Action::Quote), Some(Cause::NotEnrolled));
+        let (log, _) = events.log_of(Source::Network(None));
+        File::options().append(true).open(log).unwrap().write_all(b"\n{\"ver").unwrap();
 
         let events = Events::new(state.path());
-        events.record(attempt(Source::Operator, Action::Evict), None);
+        events.record(attempt(Source::Network(None), Action::Login), None);
         let kept: Vec<_> =
             events.read().unwrap().into_iter().map(|e| (e.action, e.cause)).collect();
-        assert_eq!(kept, [("quote".into(), Some(Cause::NotEnrolled)), ("evict".into(), None)]);
+        assert_eq!(kept, [("quote".into(), Some(Cause::NotEnrolled)), ("login".into(), None)]);
     }
 
     #[test]
@@ -158,12 +210,12 @@ mod tests {
         let state = tempfile::tempdir().unwrap();
         let (events, start) = (Events::new(state.path()), Instant::now());
         for _ in 0..1000 {
-            events.record_at(|| start, attempt(Source::Network, Action::Login), None);
+            events.record_at(|| start, attempt(Source::Network(None), Action::Login), None);
         }
         let alice = Source::Tenant(TenantId([1; 32]));
         events.record_at(|| start, attempt(alice, Action::Create), None);
         let later = start + Duration::from_secs(1);
-        events.record_at(|| later, attempt(Source::Network, Action::Login), None);
+        events.record_at(|| later, attempt(Source::Network(None), Action::Login), None);
 
         let kept = events.read().unwrap();
         assert_eq!(kept.len(), 302);
@@ -172,16 +224,23 @@ mod tests {
     }
 
     #[test]
-    fn the_oldest_entries_make_way() {
+    fn a_sources_oldest_entries_make_way_and_no_others() {
         let state = tempfile::tempdir().unwrap();
         let events = Events::new(state.path());
-        let attempts = [(); 3].map(|()| attempt(Source::Operator, Action::Evict));
-        for attempt in attempts {
+        let [alice, bob] = [1, 2].map(|byte| TenantId([byte; 32]));
+        let others = [Source::Tenant(bob), Source::Operator, Source::Network(Some(alice))];
+        let others = others.map(|source| attempt(source, Action::Login));
+        others.iter().for_each(|attempt| events.record(*attempt, None));
+
+        let flood = [(); 3].map(|()| attempt(Source::Tenant(alice), Action::Create));
+        for attempt in flood {
             events.record(attempt, None);
-            let mut file = File::options().append(true).open(&events.current).unwrap();
-            file.write_all(b"\n").and_then(|()| file.set_len(MAX_FILE)).unwrap();
+            let (log, limit) = events.log_of(attempt.source);
+            let mut file = File::options().append(true).open(log).unwrap();
+            file.write_all(b"\n").and_then(|()| file.set_len(limit)).unwrap();
         }
         let kept: Vec<_> = events.read().unwrap().iter().map(|entry| entry.request).collect();
-        assert_eq!(kept, [attempts[1].request, attempts[2].request]);
+        let expected: Vec<_> = others.iter().chain(&flood[1..]).map(|one| one.request).collect();
+        assert_eq!(kept, expected);
     }
 }

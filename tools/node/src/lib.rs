@@ -15,10 +15,12 @@ mod loopdev;
 mod machine;
 mod network;
 mod program;
+mod sched;
 mod serve;
 mod storage;
 mod stored;
 mod sync;
+mod traffic;
 
 pub use agent::Agent;
 pub use machine::{Machine, XenHost};

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use ipnet::Ipv4Net;
 use ssc_crypto::PublicKey;
-use ssc_proto::admin::{Interface, Quota, Terms};
-use ssc_proto::units::parse_size;
+use ssc_proto::admin::{Interface, Quota, ShareChange, Terms};
+use ssc_proto::units::{parse_rate, parse_size};
 use ssc_proto::{Name, RequestId};
 
 macro_rules! example {
@@ -35,6 +36,24 @@ pub enum Command {
     /// List every domain
     #[command(after_help = example!("list"))]
     List(Format),
+    /// Show what each domain and each tenant uses. It refreshes on a terminal, until Ctrl-C
+    #[command(after_help = example!("top", "top --json"))]
+    Top(Format),
+    /// Show or set the weights and caps of tenants' domains
+    ///
+    /// A domain's setting ends when its VM reboots. `sscadm tenant set` makes one that lasts.
+    #[command(
+        group(ArgGroup::new("change").multiple(true).args(["weight", "cap"]).requires("id")),
+        after_help = example!("sched", "sched 5 --weight 512 --cap 50")
+    )]
+    Sched {
+        /// As `sscadm list` shows it
+        id: Option<u16>,
+        #[command(flatten)]
+        share: ShareOptions,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Pause a tenant's domain; its tenant cannot undo this
     #[command(after_help = example!("pause 5"))]
     Pause(Target),
@@ -86,11 +105,14 @@ pub enum TenantCommand {
         #[command(flatten)]
         terms: TermOptions,
     },
-    /// Change a tenant's quotas or network. A lower quota stops nothing that already runs
+    /// Change a tenant's quotas, share of the CPUs or network. A lower quota stops nothing that already runs
     #[command(
         group(ArgGroup::new("change").required(true).multiple(true)
-            .args(["memory", "vcpus", "disk", "bridge", "addresses"])),
-        after_help = example!("tenant set alice --memory 8G --disk none --addresses 192.0.2.0/25")
+            .args(["memory", "vcpus", "disk", "net_rate", "weight", "cap", "bridge", "addresses"])),
+        after_help = example!(
+            "tenant set alice --memory 8G --disk none --addresses 192.0.2.0/25",
+            "tenant set alice --net-rate 100Mbit --cap 50"
+        )
     )]
     Set {
         name: Name,
@@ -160,6 +182,11 @@ pub struct TermOptions {
     /// Its volumes and cached kernels together: a size such as 100G, or none
     #[arg(long, value_name = "SIZE", value_parser = disk)]
     disk: Option<Quota>,
+    /// What all its VMs together may send, and may receive: a rate such as 100Mbit, or none
+    #[arg(long, value_name = "RATE", value_parser = rate)]
+    net_rate: Option<Quota>,
+    #[command(flatten)]
+    share: ShareOptions,
     /// A name for the bridge that is made for it
     #[arg(long, value_name = "NAME")]
     bridge: Option<Interface>,
@@ -169,8 +196,32 @@ pub struct TermOptions {
 }
 
 impl From<TermOptions> for Terms {
-    fn from(TermOptions { memory, vcpus, disk, bridge, addresses }: TermOptions) -> Self {
-        Self { memory_mib: memory, vcpus, disk_bytes: disk, bridge, addresses }
+    fn from(options: TermOptions) -> Self {
+        Self {
+            memory_mib: options.memory,
+            vcpus: options.vcpus,
+            disk_bytes: options.disk,
+            net_bits_per_second: options.net_rate,
+            share: options.share.into(),
+            bridge: options.bridge,
+            addresses: options.addresses,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct ShareOptions {
+    /// A domain's claim on busy CPUs, from 1 to 65535; 256 is the usual
+    #[arg(long, value_name = "N", value_parser = weight)]
+    weight: Option<NonZeroU16>,
+    /// The most that a domain may use, in percent of one CPU, or none
+    #[arg(long, value_name = "PERCENT", value_parser = cap)]
+    cap: Option<u16>,
+}
+
+impl From<ShareOptions> for ShareChange {
+    fn from(ShareOptions { weight, cap }: ShareOptions) -> Self {
+        Self { weight, cap }
     }
 }
 
@@ -188,6 +239,19 @@ fn count(text: &str) -> Result<Quota, String> {
 
 fn disk(text: &str) -> Result<Quota, String> {
     quota(text, |text| if text == "0" { Ok(0) } else { parse_size(text) })
+}
+
+fn rate(text: &str) -> Result<Quota, String> {
+    quota(text, parse_rate)
+}
+
+fn weight(text: &str) -> Result<NonZeroU16, &'static str> {
+    text.parse().map_err(|_| "give a whole number from 1 to 65535; 256 is the usual")
+}
+
+fn cap(text: &str) -> Result<u16, &'static str> {
+    let percent = if text == "none" { "0" } else { text.strip_suffix('%').unwrap_or(text) };
+    percent.parse().map_err(|_| "give a whole percentage, up to 100 for each vCPU, or none")
 }
 
 fn range(text: &str) -> Result<Ipv4Net, &'static str> {
@@ -227,6 +291,20 @@ mod tests {
         for bad in ["", "--disk 100", "--vcpus 1.5", "--memory=-1", "--addresses 192.0.2.0"] {
             assert!(terms(bad).is_none(), "{bad}");
         }
+    }
+
+    #[test]
+    fn reads_rates_and_shares_as_typed() {
+        let rate = |options| terms(options).unwrap().net_bits_per_second;
+        assert_eq!(rate("--net-rate 10Mb/s"), Some(Quota::AtMost(10_000_000)));
+        assert_eq!(rate("--net-rate none"), Some(Quota::Unlimited));
+        for (options, cap) in [("--cap 50", 50), ("--cap 150%", 150), ("--cap none", 0)] {
+            assert_eq!(terms(options).unwrap().share, ShareChange { weight: None, cap: Some(cap) });
+        }
+        for bad in ["--net-rate 10", "--weight 0", "--weight 65536", "--cap 0.5", "--cap=-1"] {
+            assert!(terms(bad).is_none(), "{bad}");
+        }
+        assert!(Cli::try_parse_from(["sscadm", "sched", "--cap", "50"]).is_err(), "it needs an id");
     }
 
     #[test]

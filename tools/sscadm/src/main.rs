@@ -2,9 +2,10 @@
 
 mod cli;
 mod show;
+mod top;
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{self, Path};
 use std::process::{self, ExitCode};
@@ -15,13 +16,16 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use ssc_proto::admin::{self, Event, Request, Tenant};
+use ssc_proto::admin::{self, Event, Request, Sample, Scheduled, ShareChange, Tenant};
 use ssc_proto::{DomId, RequestId, wire};
 
 use cli::{Cli, Command, Format, HostCommand, TenantCommand};
 
 /// Long enough for the agent to start, or to be restarted.
 const START_PATIENCE: Duration = Duration::from_secs(10);
+/// Between two samples of `top`.
+const INTERVAL: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 fn main() -> ExitCode {
     match run(Cli::parse().command) {
@@ -37,6 +41,8 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Info(format) => print(&ask(Request::Info)?, &format, show::info),
         Command::List(format) => print(&*ask::<Vec<_>>(Request::List)?, &format, show::domains),
+        Command::Top(format) => top(&format),
+        Command::Sched { id, share, format } => sched(id.map(DomId), share.into(), &format),
         Command::Pause(target) => ask(Request::Pause { domid: DomId(target.id) }),
         Command::Unpause(target) => ask(Request::Unpause { domid: DomId(target.id) }),
         Command::Evict(target) => ask(Request::Evict { domid: DomId(target.id) }),
@@ -51,6 +57,32 @@ fn run(command: Command) -> Result<()> {
         }
         Command::Shutdown { reboot, grace } => shutdown(reboot, grace),
     }
+}
+
+fn top(format: &Format) -> Result<()> {
+    let mut earlier: Sample = ask(Request::Sample)?;
+    loop {
+        thread::sleep(INTERVAL);
+        let later = ask(Request::Sample)?;
+        let usage = top::Usage::between(&earlier, &later);
+        if format.json || !io::stdout().is_terminal() {
+            return print(&usage, format, show::usage);
+        }
+        writeln!(io::stdout(), "{CLEAR_SCREEN}{}", show::usage(&usage))?;
+        earlier = later;
+    }
+}
+
+fn sched(domid: Option<DomId>, change: ShareChange, format: &Format) -> Result<()> {
+    let domains: Vec<Scheduled> = match domid {
+        Some(domid) if !change.is_empty() => vec![ask(Request::Sched { domid, change })?],
+        _ => ask(Request::Shares { domid })?,
+    };
+    print(&*domains, format, show::shares)?;
+    if !change.is_empty() && !format.json {
+        eprintln!("This ends when the domain reboots; `sscadm tenant set` makes a setting last");
+    }
+    Ok(())
 }
 
 fn tenant(command: TenantCommand) -> Result<()> {

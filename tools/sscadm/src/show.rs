@@ -2,9 +2,11 @@
 
 use std::fmt::Display;
 
-use ssc_proto::admin::{Domain, Event, Info, Tenant};
+use ssc_proto::admin::{Domain, Event, Info, Scheduled, Tenant, Traffic};
 use ssc_proto::tenant::Allowance;
-use ssc_proto::units::format_size;
+use ssc_proto::units::{format_rate, format_size};
+
+use crate::top::{Figures, Usage};
 
 pub fn info(info: &Info) -> String {
     let unset = || "not set; run `sscadm host init`".to_string();
@@ -42,23 +44,87 @@ pub fn domains(domains: &[Domain]) -> String {
 }
 
 pub fn tenants(tenants: &[Tenant]) -> String {
-    let share = |Allowance { used, limit }, show: fn(u64) -> String| match limit {
+    let part = |Allowance { used, limit }, show: fn(u64) -> String| match limit {
         Some(limit) => format!("{} of {}", show(used), show(limit)),
         None => show(used),
     };
-    let headings = ["NAME", "ID", "VMS", "MEMORY", "VCPUS", "DISK", "ADDRESSES", "BRIDGE"];
-    table(headings, tenants, |Tenant { account, id, bridge, vms, .. }| {
+    let headings = [
+        "NAME",
+        "ID",
+        "VMS",
+        "MEMORY",
+        "VCPUS",
+        "DISK",
+        "NET-RATE",
+        "WEIGHT",
+        "CAP",
+        "ADDRESSES",
+        "BRIDGE",
+    ];
+    table(headings, tenants, |Tenant { account, id, bridge, vms, share, .. }| {
         [
             account.name.to_string(),
             format!("{id:.12}"),
             vms.to_string(),
-            share(account.memory_mib, |mib| format!("{mib} MiB")),
-            share(account.vcpus, |count| count.to_string()),
-            share(account.disk_bytes, format_size),
+            part(account.memory_mib, |mib| format!("{mib} MiB")),
+            part(account.vcpus, |count| count.to_string()),
+            part(account.disk_bytes, format_size),
+            or_dash(account.net_bits_per_second.map(format_rate)),
+            share.weight.to_string(),
+            cap(share.cap),
             or_dash(account.addresses),
             bridge.to_string(),
         ]
     })
+}
+
+pub fn shares(domains: &[Scheduled]) -> String {
+    table(["ID", "ROLE", "TENANT", "VCPUS", "WEIGHT", "CAP"], domains, |domain| {
+        [
+            domain.domid.to_string(),
+            domain.role.to_string(),
+            domain.tenant.clone(),
+            domain.vcpus.to_string(),
+            domain.share.weight.to_string(),
+            cap(domain.share.cap),
+        ]
+    })
+}
+
+fn cap(percent: u16) -> String {
+    or_dash((percent > 0).then(|| format!("{percent}%")))
+}
+
+/// A line for each domain, and then one for each tenant.
+pub fn usage(usage: &Usage) -> String {
+    let domains = (usage.domains.iter()).map(|one| {
+        ([one.domid.to_string(), one.role.to_string(), or_dash(one.tenant.as_ref())], &one.figures)
+    });
+    let tenants = (usage.tenants.iter())
+        .map(|one| (["-".into(), "total".into(), one.tenant.clone()], &one.figures));
+    let headings = ["ID", "ROLE", "TENANT", "CPU", "MEMORY", "READ", "WRITTEN", "RECEIVED", "SENT"];
+    table(headings, &domains.chain(tenants).collect::<Vec<_>>(), |(labels, figures)| {
+        let [id, role, tenant] = labels.clone();
+        let [read, written, received, sent] = traffic(figures);
+        let cpu = or_dash(figures.cpu_percent.map(|percent| format!("{percent:.1}%")));
+        let memory = or_dash(figures.memory_mib.map(|mib| format!("{mib} MiB")));
+        [id, role, tenant, cpu, memory, read, written, received, sent]
+    })
+}
+
+fn traffic(Figures { bytes, bytes_per_second, .. }: &Figures) -> [String; 4] {
+    let cell = |of: fn(&Traffic) -> u64, rate: fn(u64) -> String| match of(bytes) {
+        0 => "-".into(),
+        total => format!("{} ({})", rate(of(bytes_per_second)), format_size(total)),
+    };
+    let disk = |bytes| format!("{}/s", format_size(bytes));
+    let net = |bytes: u64| format_rate(bytes.saturating_mul(8));
+    [
+        cell(|traffic| traffic.disk_read, disk),
+        cell(|traffic| traffic.disk_written, disk),
+        cell(|traffic| traffic.net_received, net),
+        cell(|traffic| traffic.net_sent, net),
+    ]
 }
 
 pub fn events(events: &[Event]) -> String {

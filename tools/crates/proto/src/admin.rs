@@ -1,6 +1,7 @@
 //! What `sscadm` asks of the node agent, on a socket that only root can open.
 
 use std::fmt;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use ssc_crypto::PublicKey;
 
 use crate::tenant::{Account, State};
-use crate::{Cause, DomId, Name, RequestId, TenantId};
+use crate::{Cause, DomId, Name, RequestId, TenantId, domb};
 
 pub const SOCKET: &str = "/run/ssc/admin.sock";
 /// The most that a provider's exported file may take.
@@ -23,6 +24,17 @@ pub enum Request {
     Info,
     /// Replies `Vec<Domain>`.
     List,
+    /// Replies [`Sample`].
+    Sample,
+    /// Replies `Vec<Scheduled>`, of one tenant domain or of all.
+    Shares {
+        domid: Option<DomId>,
+    },
+    /// Replies [`Scheduled`].
+    Sched {
+        domid: DomId,
+        change: ShareChange,
+    },
     Pause {
         domid: DomId,
     },
@@ -75,6 +87,8 @@ pub struct Terms {
     pub memory_mib: Option<Quota>,
     pub vcpus: Option<Quota>,
     pub disk_bytes: Option<Quota>,
+    pub net_bits_per_second: Option<Quota>,
+    pub share: ShareChange,
     pub bridge: Option<Interface>,
     pub addresses: Option<Ipv4Net>,
 }
@@ -93,6 +107,74 @@ impl Quota {
             Self::AtMost(limit) => Some(limit),
         }
     }
+}
+
+/// A domain's claim on the CPUs, as Xen's credit2 scheduler takes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    pub weight: u16,
+    /// In percent of one CPU, or 0 for none.
+    pub cap: u16,
+}
+
+impl Default for Share {
+    /// What Xen gives a new domain.
+    fn default() -> Self {
+        Self { weight: 256, cap: 0 }
+    }
+}
+
+/// An absent part stays as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShareChange {
+    pub weight: Option<NonZeroU16>,
+    pub cap: Option<u16>,
+}
+
+impl ShareChange {
+    pub fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+
+    pub fn applied_to(self, old: Share) -> Share {
+        let weight = self.weight.map_or(old.weight, NonZeroU16::get);
+        Share { weight, cap: self.cap.unwrap_or(old.cap) }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scheduled {
+    pub domid: DomId,
+    pub role: Role,
+    pub tenant: String,
+    pub vcpus: u32,
+    #[serde(flatten)]
+    pub share: Share,
+}
+
+/// Every domain's counters at one moment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sample {
+    /// Seconds since Sdom0 started.
+    pub uptime: f64,
+    pub domains: Vec<Counters>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Counters {
+    pub domain: Domain,
+    /// None where Xen does not tell Sdom0.
+    pub cpu_seconds: Option<f64>,
+    pub bytes: Traffic,
+}
+
+/// What has passed through Sdom0's backends, named from the guest's side.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub disk_read: u64,
+    pub disk_written: u64,
+    pub net_received: u64,
+    pub net_sent: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -119,6 +201,17 @@ pub enum Role {
     DomB,
     Udom0,
     UdomU,
+    Sd,
+}
+
+impl From<domb::Role> for Role {
+    fn from(role: domb::Role) -> Self {
+        match role {
+            domb::Role::Udom0 => Self::Udom0,
+            domb::Role::UdomU => Self::UdomU,
+            domb::Role::Sd => Self::Sd,
+        }
+    }
 }
 
 impl fmt::Display for Role {
@@ -147,6 +240,9 @@ pub struct Tenant {
     pub key: PublicKey,
     pub bridge: Interface,
     pub vms: usize,
+    /// What each of its domains starts with.
+    #[serde(flatten)]
+    pub share: Share,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -18,7 +18,7 @@ impl Ledger {
         if self.domain(domid).is_some() {
             return Err(Fault::new(Cause::WrongState, format!("domain {domid} is admitted twice")));
         }
-        if admission.role == Role::UdomU {
+        if admission.role != Role::Udom0 {
             self.config.host()?;
             let (memory, vcpus) = self.allowances(tenant)?;
             check_quota(memory, admission.memory_mib, "MiB of memory")?;
@@ -83,6 +83,7 @@ impl Ledger {
             memory_mib,
             vcpus,
             disk_bytes: Allowance { used, limit: tenant.disk_bytes },
+            net_bits_per_second: tenant.net_bits_per_second,
         })
     }
 
@@ -103,9 +104,10 @@ impl Ledger {
 fn check_quota(Allowance { used, limit }: Allowance, wanted: u32, unit: &str) -> Result<(), Fault> {
     match limit {
         Some(limit) if used + u64::from(wanted) > limit => {
+            let remedy = if u64::from(wanted) > limit { "make it smaller" } else { "stop a VM" };
             let detail = format!(
                 "your quota is {limit} {unit}, your VMs have {used}, and this one needs {wanted}; \
-                 stop a VM, or ask the operator for more"
+                 {remedy}, or ask the operator for more"
             );
             Err(Fault::new(Cause::OverQuota, detail))
         }

@@ -54,6 +54,13 @@ pub struct Domain {
     pub plugged: bool,
 }
 
+impl Domain {
+    /// Sdom0 treats a service domain as any other VM.
+    pub fn is_vm(&self) -> bool {
+        self.admission.role != Role::Udom0
+    }
+}
+
 /// It outlives its domain for as long as blkback holds the device.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Attachment {
@@ -95,9 +102,8 @@ impl Ledger {
         self.domains().iter().filter(move |domain| domain.admission.tenant == tenant)
     }
 
-    /// A tenant's domains but for its Udom0.
     pub fn vms_of(&self, tenant: TenantId) -> impl Iterator<Item = &Domain> {
-        self.domains_of(tenant).filter(|domain| domain.admission.role == Role::UdomU)
+        self.domains_of(tenant).filter(|domain| domain.is_vm())
     }
 
     pub fn attachments(&self) -> &[Attachment] {
@@ -106,7 +112,7 @@ impl Ledger {
 
     /// The segments of all tenants, and of removed ones whose VMs still run.
     pub fn segments(&self) -> BTreeMap<TenantId, Segment> {
-        let in_use = (self.domains().iter().filter(|domain| domain.admission.role == Role::UdomU))
+        let in_use = (self.domains().iter().filter(|domain| domain.is_vm()))
             .map(|domain| (domain.admission.tenant, domain.segment.clone()));
         let given = self.config.tenants.iter().map(|(id, tenant)| (*id, tenant.segment.clone()));
         given.chain(in_use).collect()

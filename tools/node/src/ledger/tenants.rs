@@ -5,11 +5,13 @@ use std::net::Ipv4Addr;
 use ipnet::Ipv4Net;
 use ssc_crypto::PublicKey;
 use ssc_proto::admin::{Interface, Terms};
+use ssc_proto::spec::MAX_VCPUS;
 use ssc_proto::{Cause, Fault, Name, TenantId};
 
 use super::Ledger;
 use crate::config::{Host, POOL_PREFIX, Segment, Tenant, check_range, overlap};
-use crate::network::Surroundings;
+use crate::network::{Surroundings, check_rate};
+use crate::sched::check_cap;
 
 /// Leaves room for a gateway and one VM.
 const LONGEST_PREFIX: u8 = 30;
@@ -39,8 +41,7 @@ impl Ledger {
                 range: terms.addresses.map_or_else(|| self.spare_range(around), Ok)?,
             },
         };
-        let tenant = Tenant { name, key, memory_mib: None, vcpus: None, disk_bytes: None, segment };
-        self.put_tenant(id, tenant, terms, around)
+        self.put_tenant(id, Tenant::unlimited(name, key, segment), terms, around)
     }
 
     pub fn set_tenant(
@@ -60,6 +61,8 @@ impl Ledger {
         around: &Surroundings,
     ) -> Result<(), Fault> {
         tenant.apply(terms);
+        tenant.net_bits_per_second.map_or(Ok(()), check_rate)?;
+        check_cap(tenant.share.cap, MAX_VCPUS, "the largest VM")?;
         if self.segments().get(&id) != Some(&tenant.segment) {
             if self.vms_of(id).next().is_some() {
                 let detail = format!(

@@ -108,6 +108,41 @@ fn quotas_count_a_tenants_own_vms_and_not_its_udom0() {
 }
 
 #[test]
+fn a_service_domain_is_held_to_the_quotas_and_a_refusal_gives_the_figures() {
+    let books = Books::new();
+    books.set(ALICE, Terms { vcpus: Some(Quota::AtMost(3)), ..Terms::default() }).unwrap();
+    let admit =
+        |domid, vcpus| books.admit(Admission { role: Role::Sd, vcpus, ..vm(ALICE, domid, &[]) });
+    assert!(admit(2, 4).unwrap_err().detail.contains("make it smaller"));
+    assert_eq!(admit(2, 2).unwrap().len(), 1);
+    assert_eq!(
+        admit(3, 2).unwrap_err().detail,
+        "your quota is 3 vCPUs, your VMs have 2, and this one needs 2; \
+         stop a VM, or ask the operator for more"
+    );
+}
+
+#[test]
+fn a_rate_outlives_the_host_and_a_file_without_rates_or_shares_opens() {
+    let books = Books::new();
+    let (state, alice) = (books.folder.path(), TenantId::from(&ALICE));
+    let rate = |bits| Terms { net_bits_per_second: Some(Quota::AtMost(bits)), ..Terms::default() };
+    books.set(ALICE, rate(1_000_000)).unwrap();
+    assert_eq!(cause(books.set(ALICE, rate(0))), Cause::BadRequest);
+    let reopened = || Ledger::open(state, state).unwrap();
+    assert_eq!(reopened().account(alice).unwrap().net_bits_per_second, Some(1_000_000));
+
+    let file = state.join("node.json");
+    let mut old: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    let tenant = old["tenants"][alice.to_string()].as_object_mut().unwrap();
+    tenant.remove("net_bits_per_second").and(tenant.remove("share")).unwrap();
+    std::fs::write(&file, old.to_string()).unwrap();
+    let tenant = reopened().config().tenant(alice).unwrap().clone();
+    assert_eq!((tenant.net_bits_per_second, tenant.share.weight, tenant.share.cap), (None, 256, 0));
+}
+
+#[test]
 fn a_volume_has_one_writer_or_many_readers_and_a_refusal_reserves_nothing() {
     let books = Books::new();
     for volume in ["root", "iso", "spare"] {

@@ -8,6 +8,7 @@
 
 mod dhcp;
 mod filter;
+mod rate;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -27,6 +28,7 @@ use crate::program::run;
 use crate::stored::about;
 use crate::sync::comes_true;
 use dhcp::Dnsmasq;
+pub use rate::check_rate;
 
 const INTERFACES: &str = "/sys/class/net";
 /// Unless a bridge forwards frames for LLDP's address, it learns their source before any filter.
@@ -37,6 +39,8 @@ const VIF_PATIENCE: Duration = Duration::from_secs(30);
 pub struct Plan {
     uplink: Interface,
     segments: BTreeMap<TenantId, Segment>,
+    /// A removed tenant has no entry, so its VMs keep the limit that they had.
+    rates: BTreeMap<TenantId, Option<u64>>,
     ports: Vec<Port>,
 }
 
@@ -52,6 +56,9 @@ impl Plan {
         Some(Self {
             uplink: ledger.config().host.as_ref()?.uplink.clone(),
             segments: ledger.segments(),
+            rates: (ledger.config().tenants.iter())
+                .map(|(id, tenant)| (*id, tenant.net_bits_per_second))
+                .collect(),
             ports: ledger.domains().iter().flat_map(ports).collect(),
         })
     }
@@ -67,6 +74,11 @@ fn ports(domain: &Domain) -> impl Iterator<Item = Port> {
         name: format!("vif{}.{index}", domain.admission.domid),
         lease: *lease,
     })
+}
+
+/// The folders in which the kernel counts the traffic of a domain's vifs.
+pub fn statistics(domain: &Domain) -> impl Iterator<Item = PathBuf> {
+    ports(domain).map(|port| format!("{INTERFACES}/{}/statistics", port.name).into())
 }
 
 /// Waits for netback to make a domain's interfaces. They are down until they are connected.
@@ -87,7 +99,7 @@ impl Network {
         Self { run: run.into(), servers: BTreeMap::new() }
     }
 
-    /// Filters a domain's vifs, and only then lets them carry traffic. It may be repeated.
+    /// Filters and limits a domain's vifs, and only then lets them carry traffic. It may be repeated.
     pub fn connect(&mut self, plan: &Plan, domain: &Domain) -> io::Result<()> {
         filter::install(plan)?;
         let (tenant, segment, uplink) = (domain.admission.tenant, &domain.segment, &plan.uplink);
@@ -104,6 +116,8 @@ impl Network {
         let (gateway, prefix) = (segment.gateway(), segment.range.prefix_len());
         batch.push(format!("address replace {gateway}/{prefix} broadcast + dev {bridge}"));
         batch.push(format!("link set dev {bridge} up"));
+        ip(&std::mem::take(&mut batch))?;
+        self.limit(plan, tenant)?;
         for Port { name, lease, .. } in ports(domain) {
             disable_ipv6(&name)?;
             batch.push(format!("link set dev {name} master {bridge} up"));
@@ -118,6 +132,17 @@ impl Network {
         sysctl(&format!("ipv4/conf/{uplink}/forwarding"), 1)?;
         sysctl(&format!("ipv4/neigh/{uplink}/proxy_delay"), 0)?;
         self.serve(plan, tenant)
+    }
+
+    /// Sets or lifts the limit on a tenant's rate, if its bridge has been made.
+    pub fn limit(&mut self, plan: &Plan, tenant: TenantId) -> io::Result<()> {
+        match plan.segments.get(&tenant).zip(plan.rates.get(&tenant)) {
+            Some((Segment { bridge, .. }, rate)) if is_bridge_of(tenant, bridge) => match rate {
+                Some(rate) => rate::impose(tenant, bridge, *rate),
+                None => rate::lift(tenant, bridge),
+            },
+            _ => Ok(()),
+        }
     }
 
     /// Withdraws the addresses of a domain that `plan` no longer has. Its vifs go by themselves.
@@ -142,12 +167,19 @@ impl Network {
             ip(&[format!("link delete dev {}", old.bridge)])?;
             filter::install(plan)?;
         }
-        Ok(())
+        rate::remove_queue(tenant)
     }
 
     /// Takes over from an earlier run of the agent, whose bridges and vifs are still there.
     pub fn resume(&mut self, plan: &Plan) -> io::Result<()> {
-        if plan.ports.is_empty() { Ok(()) } else { filter::install(plan).and(self.revive(plan)) }
+        if plan.ports.is_empty() {
+            return Ok(());
+        }
+        let mut outcome = filter::install(plan);
+        for tenant in plan.rates.keys() {
+            outcome = outcome.and(self.limit(plan, *tenant));
+        }
+        outcome.and(self.revive(plan))
     }
 
     /// Starts a dnsmasq for each tenant that needs one and has none running.
@@ -233,7 +265,11 @@ fn exists(interface: impl std::fmt::Display) -> bool {
 }
 
 fn ip(batch: &[String]) -> io::Result<()> {
-    run(Command::new("ip").args(["-batch", "-"]), &(batch.join("\n") + "\n")).map(drop)
+    iproute2("ip", batch)
+}
+
+fn iproute2(program: &str, batch: &[String]) -> io::Result<()> {
+    run(Command::new(program).args(["-batch", "-"]), &(batch.join("\n") + "\n")).map(drop)
 }
 
 fn sysctl(name: &str, value: u8) -> io::Result<()> {

@@ -4,9 +4,11 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use ipnet::Ipv4Net;
-use ssc_proto::admin::{self, Interface, Request, Role};
+use rustix::time::{ClockId, clock_gettime};
+use ssc_proto::admin::{self, Interface, Request, Role, ShareChange};
 use ssc_proto::domb::{self, FromNode, HostInfo};
 use ssc_proto::node::Action;
 use ssc_proto::tenant::State;
@@ -19,8 +21,8 @@ use crate::config::Host;
 use crate::events::{Attempt, Entry, Source};
 use crate::ledger::Ledger;
 use crate::network::{self, Surroundings};
-use crate::storage;
 use crate::sync::lock;
+use crate::{storage, traffic};
 
 /// Keeps a reply well under the limit of a message.
 const EVENTS_IN_REPLY: usize = 1000;
@@ -33,7 +35,7 @@ pub fn listen(agent: &Arc<Agent>, listener: &UnixListener) {
 }
 
 fn answer(agent: &Agent, mut stream: UnixStream) {
-    let Some(Call { id, op, .. }) = accept(&mut stream) else { return };
+    let Some(Call { id, op, .. }) = accept(&mut stream, wire::MAX_MESSAGE) else { return };
     let attempt = describe(&lock(&agent.ledger), id, &op);
     let outcome = perform(agent, id, op, &mut stream);
     if let Some(attempt) = attempt {
@@ -55,6 +57,8 @@ fn describe(ledger: &Ledger, request: RequestId, op: &Request) -> Option<Attempt
     let named = |name| ledger.config().named(name).ok();
     match op {
         Request::Info | Request::List | Request::Tenants | Request::Events { .. } => None,
+        Request::Sample | Request::Shares { .. } => None,
+        Request::Sched { domid, .. } => on_domain(Action::Sched, domid),
         Request::Pause { domid } => on_domain(Action::OperatorPause, domid),
         Request::Unpause { domid } => on_domain(Action::OperatorUnpause, domid),
         Request::Evict { domid } => on_domain(Action::Evict, domid),
@@ -73,6 +77,13 @@ fn perform(agent: &Agent, id: RequestId, request: Request, stream: &mut UnixStre
     match request {
         Request::Info => value(info(agent, id)?),
         Request::List => value(list(agent, id)?),
+        Request::Sample => value(sample(agent, id)?),
+        Request::Shares { domid: None } => value(agent.all_scheduled()?),
+        Request::Shares { domid: Some(domid) } => value([agent.scheduled(domid)?]),
+        Request::Sched { domid, change } => {
+            agent.change_share(domid, change)?;
+            value(agent.scheduled(domid)?)
+        }
         Request::Pause { domid } => done(set_paused(agent, domid, true)),
         Request::Unpause { domid } => done(set_paused(agent, domid, false)),
         Request::Evict { domid } => {
@@ -87,15 +98,14 @@ fn perform(agent: &Agent, id: RequestId, request: Request, stream: &mut UnixStre
             value(all)
         }
         Request::TenantAdd { name, key, terms } => {
-            let around = Surroundings::observe()?;
-            agent
-                .rearrange(|ledger| ledger.add_tenant(name, key, terms, &around), |_, _| Ok(()))?;
-            value(tenant(&lock(&agent.ledger), (&key).into())?)
+            // A tenant that was removed by force may have domains already.
+            let (share, around) = (terms.share, Surroundings::observe()?);
+            let add = |ledger: &mut Ledger| ledger.add_tenant(name, key, terms, &around);
+            value(change_terms(agent, (&key).into(), share, add)?)
         }
         Request::TenantSet { name, terms } => {
-            let (id, around) = (named(name)?, Surroundings::observe()?);
-            agent.rearrange(|ledger| ledger.set_tenant(id, terms, &around), |_, _| Ok(()))?;
-            value(tenant(&lock(&agent.ledger), id)?)
+            let (id, share, around) = (named(name)?, terms.share, Surroundings::observe()?);
+            value(change_terms(agent, id, share, |ledger| ledger.set_tenant(id, terms, &around))?)
         }
         Request::TenantRemove { name, force } => {
             let id = named(name)?;
@@ -134,7 +144,7 @@ fn info(agent: &Agent, id: RequestId) -> Result<admin::Info, Fault> {
         total_mib,
         free_mib,
         tenants: config.tenants.len(),
-        vms: domains.filter(|domain| domain.admission.role == domb::Role::UdomU).count(),
+        vms: domains.filter(|domain| domain.is_vm()).count(),
         bridge: host.map(|host| host.uplink.clone()),
         storage: host.map(|host| host.storage.clone()),
         storage_free_bytes: host.and_then(|host| storage::free_bytes(&host.storage).ok()),
@@ -164,16 +174,29 @@ fn list(agent: &Agent, id: RequestId) -> Result<Vec<admin::Domain>, Fault> {
     let ledger = lock(&agent.ledger);
     all.extend(theirs.into_iter().map(|domain| admin::Domain {
         domid: domain.domid,
-        role: match domain.role {
-            domb::Role::Udom0 => Role::Udom0,
-            domb::Role::UdomU => Role::UdomU,
-        },
+        role: domain.role.into(),
         tenant: Some(ledger.config().label(domain.tenant)),
         state: domain.state,
         memory_mib: Some(domain.memory_mib.into()),
         vcpus: Some(domain.vcpus),
     }));
     Ok(all)
+}
+
+fn sample(agent: &Agent, id: RequestId) -> Result<admin::Sample, Fault> {
+    let listed = list(agent, id)?;
+    let admitted = lock(&agent.ledger).domains().to_vec();
+    // Nothing from here on waits for domB or a lock, so the counters belong to this moment.
+    let now = clock_gettime(ClockId::Monotonic);
+    let uptime = Duration::new(now.tv_sec as u64, now.tv_nsec as u32).as_secs_f64();
+    let count = |domain: admin::Domain| admin::Counters {
+        cpu_seconds: agent.machine.cpu_time(domain.domid).ok().map(|time| time.as_secs_f64()),
+        bytes: (admitted.iter().find(|known| known.admission.domid == domain.domid))
+            .map(traffic::of)
+            .unwrap_or_default(),
+        domain,
+    };
+    Ok(admin::Sample { uptime, domains: listed.into_iter().map(count).collect() })
 }
 
 fn check_tenants_domain(agent: &Agent, domid: DomId) -> Result<(), Fault> {
@@ -196,6 +219,25 @@ fn set_paused(agent: &Agent, domid: DomId, paused: bool) -> Result<(), Fault> {
     })
 }
 
+/// Records new terms, and holds what already runs to them.
+fn change_terms(
+    agent: &Agent,
+    id: TenantId,
+    share: ShareChange,
+    record: impl FnOnce(&mut Ledger) -> Result<(), Fault>,
+) -> Result<admin::Tenant, Fault> {
+    agent.rearrange(record, |_, _| Ok(()))?;
+    let limited = agent.with_network(|network, plan| network.limit(plan, id));
+    limited.and(agent.spread_share(id, share)).map_err(|Fault { cause, detail }| {
+        let detail = format!(
+            "the terms are saved, but not all are in force ({detail}); \
+             repeat them with `sscadm tenant set`"
+        );
+        Fault::new(cause, detail)
+    })?;
+    tenant(&lock(&agent.ledger), id)
+}
+
 fn tenant(ledger: &Ledger, id: TenantId) -> Result<admin::Tenant, Fault> {
     let tenant = ledger.config().tenant(id)?;
     let (key, bridge) = (tenant.key, tenant.segment.bridge.clone());
@@ -205,6 +247,7 @@ fn tenant(ledger: &Ledger, id: TenantId) -> Result<admin::Tenant, Fault> {
         key,
         bridge,
         vms: ledger.vms_of(id).count(),
+        share: tenant.share,
     })
 }
 

@@ -18,7 +18,7 @@ use crate::sync::lock;
 const RELEASE: &str = "/usr/lib/ssc";
 
 pub fn answer(agent: &Arc<Agent>, mut stream: UnixStream) {
-    let Some(Call { id, op, .. }) = accept(&mut stream) else { return };
+    let Some(Call { id, op, .. }) = accept(&mut stream, wire::MAX_MESSAGE) else { return };
     let outcome = match op {
         FromDomb::Admit(admission) => lock(&agent.ledger).admit(admission).and_then(value),
         FromDomb::Plug { domid } => done(agent.plug(domid)),
@@ -38,9 +38,11 @@ pub fn answer(agent: &Arc<Agent>, mut stream: UnixStream) {
 
 fn open(agent: &Agent, file: File) -> Result<fs::File, Fault> {
     let path = Path::new(RELEASE).join(match file {
-        File::Udom0Kernel => "udom0-vmlinuz",
-        File::Udom0Ramdisk => "udom0-initrd",
-        File::Grub => "grub-pvh.elf",
+        File::Udom0Kernel => "udom0-vmlinuz".into(),
+        File::Udom0Ramdisk => "udom0-initrd".into(),
+        File::Grub => "grub-pvh.elf".into(),
+        File::SdAgent => "sd-agent".into(),
+        File::StockSd(name) => format!("sd-{name}"),
         File::Cached { tenant, name } => return agent.shelf(tenant).image(name),
     });
     fs::File::open(&path).map_err(|error| {

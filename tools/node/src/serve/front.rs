@@ -1,7 +1,7 @@
 //! The TCP port. Anyone may connect, so all that a connection can hold is bounded.
 
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv6Addr, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread;
@@ -24,6 +24,9 @@ const MAX_CALLERS: usize = 128;
 pub(super) const MAX_CALLERS_AT_ADDRESS: usize = 32;
 /// Leaves some of the link's streams for the operator.
 const MAX_LOGINS: usize = ssc_link::MAX_STREAMS / 2;
+pub(super) const MAX_LOGINS_OF_TENANT: usize = MAX_LOGINS / 4;
+/// Anyone may ask for a relay to any tenant, so no one address gets them all.
+const MAX_RELAYS_AT_ADDRESS: usize = ssc_link::MAX_STREAMS * 3 / 4;
 /// For the whole of a request, however it trickles in, and for each part of a reply.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// A peer that has vanished is noticed after a minute of silence and six probes.
@@ -36,10 +39,14 @@ struct Front {
     callers: Arc<Slots<()>>,
     callers_at: Arc<Slots<IpAddr>>,
     logins: Arc<Slots<()>>,
+    logins_of: Arc<Slots<TenantId>>,
     relays: Arc<Slots<TenantId>>,
+    relays_at: Arc<Slots<(TenantId, IpAddr)>>,
+    /// The TPM is slow and serves one caller at a time, so each address has one place in its queue.
+    tpm_turns: Arc<Slots<IpAddr>>,
 }
 
-type Relay = (UnixStream, Slot<TenantId>);
+type Relay = (UnixStream, (Slot<TenantId>, Slot<(TenantId, IpAddr)>));
 
 pub fn listen(agent: &Arc<Agent>, listener: &TcpListener) {
     let front = Arc::new(Front {
@@ -47,27 +54,30 @@ pub fn listen(agent: &Arc<Agent>, listener: &TcpListener) {
         callers: Slots::new(MAX_CALLERS),
         callers_at: Slots::new(MAX_CALLERS_AT_ADDRESS),
         logins: Slots::new(MAX_LOGINS),
+        logins_of: Slots::new(MAX_LOGINS_OF_TENANT),
         relays: Slots::new(ssc_link::MAX_STREAMS),
+        relays_at: Slots::new(MAX_RELAYS_AT_ADDRESS),
+        tpm_turns: Slots::new(1),
     });
     for mut stream in arrivals(listener.incoming()) {
         let Ok(peer) = tune(&stream).and_then(|()| stream.peer_addr()) else { continue };
-        let Some(slots) = front.callers.try_take(()).zip(front.callers_at.try_take(peer.ip()))
-        else {
+        let peer = origin(peer.ip());
+        let Some(slots) = front.callers.try_take(()).zip(front.callers_at.try_take(peer)) else {
             // A new socket's buffer has room, so this cannot block.
             wire::refuse(&mut stream, &busy());
             continue;
         };
         let front = front.clone();
         let _ = thread::Builder::new().spawn(move || {
-            let relay = front.answer(&mut stream);
+            let relay = front.answer(&mut stream, peer);
             drop(slots);
-            relay.map(|(udom0, _slot)| ssc_link::splice(stream, udom0))
+            relay.map(|(udom0, _slots)| ssc_link::splice(stream, udom0))
         });
     }
 }
 
 impl Front {
-    fn answer(&self, stream: &mut TcpStream) -> Option<Relay> {
+    fn answer(&self, stream: &mut TcpStream, peer: IpAddr) -> Option<Relay> {
         let deadline = Instant::now() + PATIENCE;
         let Call { id, op, .. } = wire::accept(&mut Hurried { stream, deadline }).ok()?;
         let (action, claimed) = match &op {
@@ -82,11 +92,13 @@ impl Front {
         let mut relay = None;
         // A stranger's id is 32 bytes of its own choosing, so it stays out of the log.
         let (tenant, outcome) = match known.transpose() {
-            Ok(tenant) => (tenant, self.perform(id, op, &mut relay)),
+            Ok(tenant) => (tenant, self.perform(id, op, peer, &mut relay)),
             Err(fault) => (None, Err(fault)),
         };
         if outcome.is_err() || !is_first_half {
-            let source = Source::Network;
+            // Only domB's check of a ticket shows that the caller is who it says.
+            let proven = tenant.filter(|_| action == Action::Login && outcome.is_ok());
+            let source = proven.map_or(Source::Network(tenant), Source::Tenant);
             let attempt = Attempt { source, request: id, tenant, action, domid: None };
             self.agent.events.record(attempt, cause(&outcome));
         }
@@ -94,30 +106,56 @@ impl Front {
         relay
     }
 
-    fn perform(&self, id: RequestId, request: Request, relay: &mut Option<Relay>) -> Outcome {
+    fn perform(
+        &self,
+        id: RequestId,
+        request: Request,
+        peer: IpAddr,
+        relay: &mut Option<Relay>,
+    ) -> Outcome {
         let agent = &self.agent;
-        let pass_on = |request| {
-            let _slot = self.logins.try_take(()).ok_or_else(busy)?;
+        let pass_on = |tenant, request| {
+            let _own = self.logins_of.try_take(tenant).ok_or_else(busy)?;
+            let _any = self.logins.try_take(()).ok_or_else(busy)?;
             agent.ask_domb(id, &request).map(Some)
         };
         match request {
             Request::Quote { nonce } => {
                 let key = agent.host.get().expect("the port opens once domB has answered").domb_key;
+                let _turn = self.tpm_turns.take(peer);
                 value(agent.attester.evidence(&nonce, key).map_err(attestation_fault)?)
             }
-            Request::Enrol(step) => value(agent.attester.enrol(step).map_err(attestation_fault)?),
-            Request::Challenge { tenant } => pass_on(FromNode::Challenge { tenant }),
-            Request::Open { tenant, ticket } => pass_on(FromNode::Open { tenant, ticket }),
+            Request::Enrol(step) => {
+                let _turn = self.tpm_turns.take(peer);
+                value(agent.attester.enrol(step).map_err(attestation_fault)?)
+            }
+            Request::Challenge { tenant } => pass_on(tenant, FromNode::Challenge { tenant }),
+            Request::Open { tenant, administrator, ticket } => {
+                pass_on((&tenant).into(), FromNode::Open { tenant, administrator, ticket })
+            }
             Request::Relay { tenant } => {
-                let slot = self.relays.try_take(tenant).ok_or_else(|| {
-                    let most = ssc_link::MAX_STREAMS;
-                    let detail = format!("your Udom0 has {most} connections; close a console");
+                let slots =
+                    self.relays.try_take(tenant).zip(self.relays_at.try_take((tenant, peer)));
+                let slots = slots.ok_or_else(|| {
+                    let detail = format!(
+                        "your Udom0 takes {} connections, {MAX_RELAYS_AT_ADDRESS} from one \
+                         address; close a console",
+                        ssc_link::MAX_STREAMS
+                    );
                     Fault::new(Cause::OverLimit, detail)
                 })?;
-                *relay = Some((agent.open_udom0(tenant)?, slot));
+                *relay = Some((agent.open_udom0(tenant)?, slots));
                 value(())
             }
         }
+    }
+}
+
+/// One IPv6 caller commonly has a whole /64.
+pub(super) fn origin(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        ipv4 => ipv4,
     }
 }
 

@@ -37,9 +37,9 @@ fn cause<T>(outcome: &Result<T, Fault>) -> Option<Cause> {
     outcome.as_ref().err().map(|fault| fault.cause)
 }
 
-fn accept<Op: DeserializeOwned>(stream: &mut UnixStream) -> Option<Call<Op>> {
+fn accept<Op: DeserializeOwned>(stream: &mut UnixStream, limit: usize) -> Option<Call<Op>> {
     stream.set_read_timeout(Some(STALL)).and(stream.set_write_timeout(Some(STALL))).ok()?;
-    wire::accept(stream).ok()
+    wire::accept_within(stream, limit).ok()
 }
 
 fn finish(stream: &mut impl Write, outcome: Outcome) {

@@ -1,5 +1,6 @@
 //! A Udom0's requests. It is hostile, and it speaks for the tenant that domB admitted it under.
 
+use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 
 use ssc_proto::node::{Action, Event, FromUdom0};
@@ -10,15 +11,19 @@ use ssc_proto::{Cause, Fault, RequestId, TenantId};
 use super::{Outcome, accept, cause, done, finish, value};
 use crate::agent::Agent;
 use crate::events::{Attempt, Source};
-use crate::sync::lock;
+use crate::sync::{Slot, lock};
+
+/// Several times the longest request, and little even with every stream of every link in use.
+pub(super) const MAX_REQUEST: usize = 4 << 10;
 
 pub fn answer(agent: &Agent, tenant: TenantId, mut stream: UnixStream) {
-    let Some(Call { id, op, .. }) = accept(&mut stream) else { return };
+    let Some(Call { id, op, .. }) = accept(&mut stream, MAX_REQUEST) else { return };
     let outcome = match op {
         FromUdom0::Record(event) => done(take_report(agent, tenant, id, event)),
         FromUdom0::Store(op) => {
             let action = action(&op);
-            let outcome = store(agent, tenant, op, &mut stream);
+            let turn = Some(agent.storage_turns.take(tenant));
+            let outcome = store(agent, tenant, op, InTurn { stream: &mut stream, turn });
             // An image that was cached already is the only request to end in `false`.
             if outcome != value(false) {
                 record(agent, tenant, id, Event { action, domid: None, cause: cause(&outcome) });
@@ -29,9 +34,9 @@ pub fn answer(agent: &Agent, tenant: TenantId, mut stream: UnixStream) {
     finish(&mut stream, outcome);
 }
 
-fn store(agent: &Agent, tenant: TenantId, op: StoreOp, stream: &mut UnixStream) -> Outcome {
+fn store(agent: &Agent, tenant: TenantId, op: StoreOp, mut stream: InTurn) -> Outcome {
     lock(&agent.ledger).config().tenant(tenant)?;
-    let shelf = agent.shelf(tenant);
+    let (shelf, stream) = (agent.shelf(tenant), &mut stream);
     match op {
         StoreOp::Account => value(lock(&agent.ledger).account(tenant)?),
         StoreOp::PutImage { name, size } if shelf.has_image(name, size) => value(false),
@@ -44,6 +49,30 @@ fn store(agent: &Agent, tenant: TenantId, op: StoreOp, stream: &mut UnixStream) 
         StoreOp::Export { name } => shelf.export(&name, stream).map(|()| None),
         StoreOp::Resize { name, size } => done(shelf.resize(&name, size)),
         StoreOp::Delete { name } => done(shelf.delete(&name)),
+    }
+}
+
+/// Holds a tenant's turn up to the first reply. By then the work under the ledger's lock is done,
+/// and a transfer must not keep the tenant's other requests waiting.
+struct InTurn<'a> {
+    stream: &'a mut UnixStream,
+    turn: Option<Slot<TenantId>>,
+}
+
+impl Read for InTurn<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.stream.read(buffer)
+    }
+}
+
+impl Write for InTurn<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.turn = None;
+        self.stream.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
     }
 }
 
@@ -63,8 +92,8 @@ fn action(op: &StoreOp) -> Action {
 /// A Udom0 cannot put words in the operator's mouth, or events in another tenant's history.
 fn take_report(agent: &Agent, tenant: TenantId, id: RequestId, event: Event) -> Result<(), Fault> {
     use Action::*;
-    let (Create | List | Attest | Console | Pause | Unpause | Shutdown | Reboot | Destroy | Logout) =
-        event.action
+    let (Create | List | Attest | Console | Pause | Unpause | Shutdown | Reboot | Destroy | Logout
+    | Service | Administrators) = event.action
     else {
         let detail = format!("{} is not for a Udom0 to report", event.action);
         return Err(Fault::new(Cause::BadRequest, detail));

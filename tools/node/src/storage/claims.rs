@@ -88,11 +88,17 @@ impl Ledger {
         let images = entries(&folder.images)?.into_iter().map(|(n, m)| (Item::Image(n), m));
         let mut sizes: HashMap<_, _> =
             volumes.chain(images).map(|(item, file)| (item, file.len())).collect();
-        for transfer in self.transfers_of(tenant) {
-            let size = sizes.entry(transfer.item.clone()).or_default();
-            *size = transfer.incoming.unwrap_or(0).max(*size);
+        for Transfer { item, .. } in self.transfers_of(tenant) {
+            let size = sizes.entry(item.clone()).or_default();
+            *size = self.arriving(tenant, item).max(*size);
         }
         Ok(sizes)
+    }
+
+    /// One image can be sent many times at once, and each copy takes room.
+    fn arriving(&self, tenant: TenantId, item: &Item) -> u64 {
+        let copies = self.transfers_of(tenant).filter(|transfer| transfer.item == *item);
+        copies.filter_map(|transfer| transfer.incoming).sum()
     }
 
     pub fn disk_used(&self, tenant: TenantId) -> Result<u64, Fault> {
@@ -103,7 +109,7 @@ impl Ledger {
     /// that no running VM can need for a reboot are dropped, if that is enough.
     pub(super) fn make_room(&self, tenant: TenantId, item: &Item, size: u64) -> Result<(), Fault> {
         let Some(limit) = self.config().tenant(tenant)?.disk_bytes else { return Ok(()) };
-        let mut holdings = self.holdings(tenant)?;
+        let (mut holdings, size) = (self.holdings(tenant)?, size + self.arriving(tenant, item));
         if holdings.remove(item).is_some_and(|old| size <= old) {
             return Ok(());
         }

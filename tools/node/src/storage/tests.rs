@@ -127,6 +127,20 @@ fn an_import_under_way_holds_its_name_and_its_share_of_the_quota() {
 }
 
 #[test]
+fn each_copy_of_an_image_under_way_counts_against_the_quota() {
+    let books = Books::new();
+    let shelf = books.shelf(ALICE);
+    limit(&books, 3 * MIB);
+    thread::scope(|scope| {
+        let (mut near, mut far) = UnixStream::pair().unwrap();
+        scope.spawn(move || shelf.put_image(Digest([1; 32]), 2 * MIB, &mut far));
+        assert_eq!(wire::outcome(&mut near), Ok(true));
+        assert_eq!(cause(put(shelf, 1, 2 * MIB)), Cause::OverQuota);
+    });
+    put(shelf, 1, 2 * MIB).unwrap();
+}
+
+#[test]
 fn a_volume_only_grows_and_changes_only_while_no_vm_has_it() {
     let books = Books::new();
     let (shelf, root) = (books.shelf(ALICE), name("root"));

@@ -1,5 +1,8 @@
 //! The whole agent on real links and sockets, with the test playing domB and each Udom0.
 
+mod floods;
+mod operator;
+
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -14,6 +17,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ssc_crypto::{Digest, Nonce, PublicKey};
 use ssc_link::{Channel, Incoming, Link, Side};
+use ssc_proto::admin::Share;
 use ssc_proto::domb::{self, FromNode, HostInfo, Role};
 use ssc_proto::node::{Action, Admission, Event, File, FromDomb, FromUdom0};
 use ssc_proto::tenant::{Account, Lease, State, StoreOp, Volume};
@@ -60,6 +64,10 @@ struct Peers {
     links: Mutex<HashMap<DomId, Link>>,
     alive: Mutex<Vec<Admission>>,
     challenges: Mutex<Vec<RequestId>>,
+    /// Xen's side: the shares that have been set.
+    shares: Mutex<HashMap<DomId, Share>>,
+    /// The signers of the logins that domB is sitting on, with their streams.
+    logins: Mutex<Vec<(Option<PublicKey>, UnixStream)>>,
 }
 
 impl Peers {
@@ -89,6 +97,10 @@ impl Peers {
             FromNode::Challenge { .. } => {
                 lock(&self.challenges).push(id);
                 wire::reply(stream, &Nonce::fresh())
+            }
+            FromNode::Open { administrator, .. } => {
+                lock(&self.logins).push((administrator, stream.try_clone()?));
+                Ok(())
             }
             FromNode::Evict { domid } => {
                 lock(&self.alive).retain(|domain| domain.domid != domid);
@@ -133,6 +145,22 @@ impl Machine for Arc<Peers> {
 
     fn set_paused(&self, _: DomId, _: bool) -> io::Result<()> {
         Err(ErrorKind::Unsupported.into())
+    }
+
+    fn cpu_time(&self, domid: DomId) -> io::Result<Duration> {
+        Ok(Duration::from_secs(domid.0.into()))
+    }
+
+    fn share(&self, domid: DomId) -> io::Result<Share> {
+        if lock(&self.alive).iter().all(|domain| domain.domid != domid) {
+            return Err(rustix::io::Errno::SRCH.into());
+        }
+        Ok(lock(&self.shares).get(&domid).copied().unwrap_or_default())
+    }
+
+    fn set_share(&self, domid: DomId, share: Share) -> io::Result<()> {
+        lock(&self.shares).insert(domid, share);
+        Ok(())
     }
 
     fn write_backend(&self, _: &str, _: &str) -> io::Result<()> {
