@@ -20,6 +20,10 @@ impl Failure {
         Self { text: text.to_string(), cause: Some(cause) }
     }
 
+    pub fn with_advice(self, advice: &str) -> Self {
+        Self { text: format!("{}\n{advice}", self.text), ..self }
+    }
+
     pub fn distrust(text: impl fmt::Display) -> Self {
         Self { text: text.to_string(), cause: None }
     }
@@ -66,6 +70,7 @@ pub fn next_step(cause: Cause) -> &'static str {
         ImageMissing | ImageChanged => {
             "Run `ssc create` again, which sends a good copy. If this recurs, tell the provider."
         }
+        Service => "`ssc sd list` shows each SD's verbs, and `ssc dmesg SD` its console.",
         Unreachable => "Check the host and the network, and try again.",
         BadRequest => "If the request was sound, check that ssc and the host are of one release.",
         HostNotReady | Device | Internal | Unknown => "Give the operator the request id.",

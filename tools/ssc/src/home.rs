@@ -38,6 +38,9 @@ pub struct Logins {
     /// The address of the latest good login. It outlasts its session, so that no command goes to
     /// another host unasked.
     pub latest: Option<String>,
+    /// Whose administrator that login was, if anyone's.
+    #[serde(default)]
+    pub latest_tenant: Option<PublicKey>,
     pub sessions: BTreeMap<String, Session>,
 }
 
@@ -51,6 +54,9 @@ impl Stored for Logins {
 pub struct Session {
     pub host: AttestedHost,
     pub tls_key: PublicKey,
+    /// For an administrator, the tenant that it acts for.
+    #[serde(default)]
+    pub tenant: Option<PublicKey>,
 }
 
 impl Home {
@@ -104,6 +110,11 @@ impl Home {
             self.write(T::FILE, &after)?;
         }
         Ok(result)
+    }
+
+    pub fn session(&self, host: Option<&str>) -> Result<Option<Session>> {
+        let mut sessions = self.load::<Logins>()?.sessions;
+        Ok(self.address(host)?.and_then(|address| sessions.remove(&address)))
     }
 
     pub fn forget_session(&self, address: &str) -> Result<()> {

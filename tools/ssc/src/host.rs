@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use ssc_attest::Trust;
-use ssc_crypto::{SecretKey, tls};
+use ssc_crypto::{PublicKey, SecretKey, tls};
 use ssc_proto::tenant::{Request, StoreOp, Vm, VmOp, Volume};
 use ssc_proto::{Cause, Fault, TenantId, front, wire};
 
@@ -18,6 +18,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long enough for an emulated host to build a VM.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
 const LAST_WORD_TIMEOUT: Duration = Duration::from_secs(5);
+const MAY_BE_REMOVED: &str = "The tenant may also have removed you as an administrator.";
 
 pub type Stream = tls::Stream<TcpStream>;
 
@@ -68,8 +69,12 @@ impl Udom0 {
         Ok(udom0)
     }
 
+    pub fn tenant_key(&self) -> PublicKey {
+        self.session.tenant.unwrap_or_else(|| self.key.public())
+    }
+
     pub fn tenant(&self) -> TenantId {
-        TenantId::from(&self.key.public())
+        TenantId::from(&self.tenant_key())
     }
 
     pub fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, Failure> {
@@ -84,7 +89,14 @@ impl Udom0 {
         if matches!(request, Request::Vm(VmOp::Shutdown { wait: true, .. })) {
             stream.get_ref().set_read_timeout(None)?;
         }
-        Ok((wire::call(&mut stream, *REQUEST, &request)?, stream))
+        let call = wire::Call { version: wire::VERSION, id: *REQUEST, op: request };
+        let reply = wire::send(&mut stream, &call).and_then(|()| wire::receive(&mut stream));
+        // In TLS 1.3, a client learns that its key was refused only as the connection breaks.
+        let reply: Result<T, Fault> = reply.map_err(|error| match self.session.tenant {
+            Some(_) => Failure::from(error).with_advice(MAY_BE_REMOVED),
+            None => error.into(),
+        })?;
+        Ok((reply?, stream))
     }
 
     pub fn vms(&self) -> Result<Vec<Vm>, Failure> {

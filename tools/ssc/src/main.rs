@@ -18,31 +18,33 @@ use anyhow::Result;
 use clap::Parser;
 use ssc_proto::tenant::{Request, VmOp};
 
-use cli::{Cli, Command, KeyCommand, TrustCommand};
-use commands::{attest, check, console, create, identity, list, login, vm, volume};
+use cli::{Cli, Command, KeyCommand, SdCommand, TrustCommand};
+use commands::{
+    admin, alerts, attest, check, console, create, dump, identity, list, login, rights, sd, top,
+    vm, volume,
+};
 use home::Home;
 use host::Udom0;
 
 fn main() -> ExitCode {
-    match run(Cli::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            output::error(&error);
-            ExitCode::FAILURE
-        }
-    }
+    run(Cli::parse()).unwrap_or_else(|error| {
+        output::error(&error);
+        ExitCode::FAILURE
+    })
 }
 
-fn run(Cli { host, command }: Cli) -> Result<()> {
+fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
     let home = Home::locate;
     let host = host.as_deref().filter(|host| !host.is_empty());
     let udom0 = || Udom0::resume_unless_revoked(&home()?, host);
-    match command {
+    let outcome = match command {
         Command::Init => identity::init(&home()?),
         Command::Key(KeyCommand::Public) => output::say(home()?.key()?.public()),
         Command::Trust(TrustCommand::Add { file }) => identity::add_trust(&home()?, &file),
         Command::Trust(TrustCommand::List(style)) => identity::list_trust(&home()?, style),
-        Command::Login { address } => login::login(&home()?, address.as_deref().or(host)),
+        Command::Login { address, tenant } => {
+            login::login(&home()?, address.as_deref().or(host), tenant.as_deref())
+        }
         Command::Logout => login::logout(&home()?, host),
         Command::Attest { vm, style } => attest::attest(&home()?, &udom0()?, vm, style),
         Command::Info(style) => list::info(&udom0()?, style),
@@ -73,5 +75,20 @@ fn run(Cli { host, command }: Cli) -> Result<()> {
             vm::order(&udom0()?, target.vm, |name| Request::Vm(VmOp::Destroy { name }))
         }
         Command::Volume(command) => volume::run(&udom0()?, command),
-    }
+        Command::Top(style) => top::top(&udom0()?, style),
+        Command::DumpCore { target, file, replace } => {
+            dump::dump_core(&udom0()?, target.vm, &file, replace)
+        }
+        Command::Grant { pair, rights } => rights::grant(&udom0()?, pair, &rights),
+        Command::Revoke { pair, rights } => rights::revoke(&udom0()?, pair, &rights),
+        Command::Grants(style) => rights::list(&udom0()?, style),
+        Command::Sd(SdCommand::List(style)) => sd::list(&udom0()?, style),
+        Command::Sd(SdCommand::Call { sd, words }) => return sd::call(&udom0()?, sd, words),
+        Command::Sd(SdCommand::Build { folder, output }) => sd::build(&folder, output),
+        Command::Alerts { follow, since, style } => {
+            alerts::alerts(&home()?, &udom0()?, since, follow, style)
+        }
+        Command::Admin(command) => admin::run(&home()?, host, command),
+    };
+    outcome.map(|()| ExitCode::SUCCESS)
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -21,13 +22,20 @@ pub fn say(text: impl Display) -> Result<()> {
 }
 
 pub fn json(value: &impl serde::Serialize) -> Result<()> {
-    // JSON escapes only the first 32 control characters, and a terminal obeys the later ones too.
+    write((escaped(&serde_json::to_string_pretty(value)?) + "\n").as_bytes()).map(drop)
+}
+
+pub fn json_line(value: &impl serde::Serialize) -> Result<String> {
+    Ok(escaped(&serde_json::to_string(value)?))
+}
+
+/// JSON escapes only the first 32 control characters, and a terminal obeys the later ones too.
+fn escaped(json: &str) -> String {
     let escape = |c: char| match c {
         '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", u32::from(c)),
         _ => c.into(),
     };
-    let text: String = serde_json::to_string_pretty(value)?.chars().map(escape).collect();
-    write((text + "\n").as_bytes()).map(drop)
+    json.chars().map(escape).collect()
 }
 
 pub fn table<const N: usize>(
@@ -75,6 +83,42 @@ pub fn progress(what: String, bytes: u64) -> ProgressBar {
         .with_style(style.expect("the template is well formed"))
         .with_message(printable(&what))
         .with_finish(ProgressFinish::AndClear)
+}
+
+/// As [`progress`], for work of unknown length.
+pub fn spinner(what: &'static str) -> ProgressBar {
+    let spinner =
+        ProgressBar::new_spinner().with_message(what).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(200));
+    spinner
+}
+
+/// Lets a stream reach a terminal as mere text, however it is cut up. A pipe gets every byte.
+pub struct Defuser {
+    terminal: bool,
+    /// The start of a character whose end is yet to come.
+    unfinished: Vec<u8>,
+}
+
+impl Defuser {
+    pub fn new(terminal: bool) -> Self {
+        Self { terminal, unfinished: Vec::new() }
+    }
+
+    pub fn pass(&mut self, bytes: Vec<u8>) -> Vec<u8> {
+        if !self.terminal {
+            return bytes;
+        }
+        let mut bytes = [std::mem::take(&mut self.unfinished), bytes].concat();
+        let tail = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        self.unfinished = bytes.split_off(bytes.len() - tail);
+        let safe = |c: char| match c.is_control() && !"\n\t".contains(c) {
+            true => char::REPLACEMENT_CHARACTER,
+            false => c,
+        };
+        let text = String::from_utf8_lossy(&bytes);
+        text.chars().filter(|c| *c != '\r').map(safe).collect::<String>().into()
+    }
 }
 
 /// A guest's log with its colours, tabs and line ends, and nothing else that a terminal obeys.

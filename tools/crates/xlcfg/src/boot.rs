@@ -6,12 +6,13 @@ use ssc_proto::spec::MAX_CMDLINE;
 
 use crate::settings::Settings;
 use crate::syntax::Located;
-use crate::{Error, Place};
+use crate::{Error, Place, Service};
 
 #[derive(Clone, Debug)]
 pub enum Boot {
     Kernel { kernel: LocalFile, ramdisk: Option<LocalFile>, cmdline: String },
     Grub,
+    Service(Service),
 }
 
 /// A file on the tenant's machine, and the line that names it.
@@ -21,9 +22,10 @@ pub struct LocalFile {
     pub place: Place,
 }
 
-pub fn require_pvh(settings: &mut Settings) -> Result<(), Error> {
+/// With `implied`, a file that gives no type has asked for PVH.
+pub fn require_pvh(settings: &mut Settings, implied: bool) -> Result<(), Error> {
     let mut asks_for_pv = None;
-    let mut asks_for_pvh = false;
+    let mut asks_for_pvh = implied;
     for key in ["builder", "type"] {
         let Some(Located { value, place }) = settings.text(key)? else { continue };
         match (key, value.trim().to_ascii_lowercase().as_str()) {

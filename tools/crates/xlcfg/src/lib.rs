@@ -6,6 +6,7 @@
 mod boot;
 mod disk;
 mod report;
+mod service;
 mod settings;
 mod syntax;
 mod text;
@@ -16,11 +17,14 @@ use std::io::Read;
 use std::path::Path;
 
 use ssc_proto::Name;
+use ssc_proto::domb::Role;
 use ssc_proto::spec::{self, Action};
 
 pub use boot::{Boot, LocalFile};
 pub use disk::{Disk, Format, Source};
 pub use report::{Error, Level, Place, Remark};
+pub use service::Service;
+pub use text::plain_text;
 pub use vif::Vif;
 
 use settings::Settings;
@@ -28,11 +32,16 @@ use settings::Settings;
 pub const MAX_FILE: usize = 1 << 20;
 /// `xl` gives 32 MiB, in which no stock kernel starts.
 const DEFAULT_MEMORY_MIB: u32 = 512;
+/// For the release's small kernel, the agent and a stock service.
+pub const SERVICE_MEMORY_MIB: u32 = 128;
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub name: Name,
+    pub role: Role,
     pub memory_mib: u32,
+    /// Whether `memory_mib` was asked for, and is not a default.
+    pub memory_is_set: bool,
     pub vcpus: u32,
     pub boot: Boot,
     pub disks: Vec<Disk>,
@@ -46,7 +55,12 @@ pub struct Config {
 }
 
 /// Reads `file`, then each `key=value` of `overrides` as if it were a further line.
+/// `sd:NAME` stands for a file that runs that stock image under its own name.
 pub fn load(file: &Path, overrides: &[String]) -> Result<Config, Error> {
+    if let Some(name) = file.to_str().and_then(service::stock_name) {
+        let name = service::parse_stock(&Place::File(file.into()), name)?;
+        return parse(file, format!("name = '{name}'; image = 'sd:{name}'").as_bytes(), overrides);
+    }
     let mut bytes = Vec::new();
     File::open(file)
         .and_then(|opened| opened.take(MAX_FILE as u64 + 1).read_to_end(&mut bytes))
@@ -66,8 +80,13 @@ pub fn parse(file: &Path, bytes: &[u8], overrides: &[String]) -> Result<Config, 
 
 fn interpret(mut settings: Settings) -> Result<Config, Error> {
     let s = &mut settings;
-    refuse_service_domains(s)?;
-    boot::require_pvh(s)?;
+    if let Some(backend) = s.text("backend")? {
+        require_sdom0(&backend.place, &backend.value)?;
+    }
+    let service = service::read(s)?;
+    let has_image = service.is_some();
+    let role = service::role(s, has_image)?;
+    boot::require_pvh(s, has_image)?;
     let name = s.text("name")?.ok_or_else(|| {
         s.whole_file().error("the VM has no name: add a line such as name = \"web\"")
     })?;
@@ -75,43 +94,35 @@ fn interpret(mut settings: Settings) -> Result<Config, Error> {
         name.place.error(format!("{:?} cannot be the VM's name: {rule}", name.value))
     })?;
     let memory_mib = s.number("memory", spec::MIN_MEMORY_MIB..=spec::MAX_MEMORY_MIB)?;
-    if memory_mib.is_none() {
+    let memory_is_set = memory_mib.is_some();
+    if !memory_is_set && !has_image {
         s.notice(&s.whole_file(), format!("`memory` is not set: using {DEFAULT_MEMORY_MIB} MiB"));
     }
-    let memory_mib = memory_mib.unwrap_or(DEFAULT_MEMORY_MIB);
+    let memory_mib =
+        memory_mib.unwrap_or(if has_image { SERVICE_MEMORY_MIB } else { DEFAULT_MEMORY_MIB });
     let vcpus = s.number("vcpus", 1..=spec::MAX_VCPUS)?.unwrap_or(1);
     s.accept_if_equal("maxmem", memory_mib);
     s.accept_if_equal("maxvcpus", vcpus);
     let disks = disk::read_all(s)?;
+    let (boot, on_crash) = match service {
+        Some(service) => (Boot::Service(service), Action::Restart),
+        None => (boot::read(s, !disks.is_empty())?, Action::Destroy),
+    };
     Ok(Config {
         name,
+        role,
         memory_mib,
+        memory_is_set,
         vcpus,
-        boot: boot::read(s, !disks.is_empty())?,
+        boot,
         disks,
         vifs: vif::read_all(s)?,
         on_poweroff: action(s, "on_poweroff", Action::Destroy)?,
         on_reboot: action(s, "on_reboot", Action::Restart)?,
-        on_crash: action(s, "on_crash", Action::Destroy)?,
+        on_crash: action(s, "on_crash", on_crash)?,
         on_watchdog: action(s, "on_watchdog", Action::Destroy)?,
         remarks: settings.finish(),
     })
-}
-
-fn refuse_service_domains(settings: &mut Settings) -> Result<(), Error> {
-    if let Some(role) = settings.text("role")? {
-        if !role.value.eq_ignore_ascii_case("udomu") {
-            return Err(role.place.error(format!(
-                "role {:?} is refused, as this release has no service domains: remove `role` to \
-                 run an ordinary VM",
-                role.value
-            )));
-        }
-    }
-    match settings.text("backend")? {
-        Some(backend) => require_sdom0(&backend.place, &backend.value),
-        None => Ok(()),
-    }
 }
 
 /// Falling back to Sdom0 would show the operator what the named backend was there to hide.

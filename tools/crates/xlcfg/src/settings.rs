@@ -49,6 +49,18 @@ impl Settings {
         self.values.remove(key).map(|value| single(key, value)).transpose()
     }
 
+    /// As [`Self::text`], but leaves any other value to a later reader.
+    pub fn text_if(
+        &mut self,
+        key: &str,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<Option<Located<String>>, Error> {
+        match self.values.get(key).map(|given| &given.value) {
+            Some(Value::Text(text)) if wanted(text) => self.text(key),
+            _ => Ok(None),
+        }
+    }
+
     pub fn list(&mut self, key: &str, most: usize) -> Result<Vec<Located<String>>, Error> {
         let Some(Located { value, place }) = self.values.remove(key) else { return Ok(Vec::new()) };
         match value {

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use ssc_proto::domb::Role;
 use ssc_proto::spec::Action;
-use ssc_xlcfg::{Boot, Config, Error, Format, Level, MAX_FILE, Source};
+use ssc_xlcfg::{Boot, Config, Error, Format, Level, MAX_FILE, Service, Source};
 
 const BASE: &str = "name = 'db'\ntype = 'pvh'\nkernel = 'bzImage'\nmemory = 64\n";
 
@@ -35,7 +36,7 @@ fn assert_remarks(config: &Config, level: Level, expected: &[&str]) {
 fn cmdline(config: &Config) -> &str {
     match &config.boot {
         Boot::Kernel { cmdline, .. } => cmdline,
-        Boot::Grub => panic!("no kernel"),
+        _ => panic!("no kernel"),
     }
 }
 
@@ -198,7 +199,32 @@ fn a_backend_or_a_role_is_never_ignored() {
     ] {
         assert_refused(line, 5, "ackend");
     }
-    assert_refused("role = 'sd'", 5, "no service domains");
+    assert_refused("role = 'udom0'", 5, "not a role");
+    let bare = with("role = 'SD'; vif = [ '' ]");
+    assert_eq!((bare.role, bare.vifs.len(), with("").role), (Role::Sd, 1, Role::UdomU));
+}
+
+#[test]
+fn an_image_makes_a_small_service_domain_that_restarts() {
+    for config in [
+        parse("name = 'memscan'; image = 'sd:memscan'", &[]),
+        parse("name = 'memscan'; kernel = 'SD:memscan'; role = 'sd'; vif = []", &[]),
+        ssc_xlcfg::load(Path::new("sd:memscan"), &[]),
+    ] {
+        let Config { name, role, memory_mib, on_crash, boot, remarks, .. } = config.unwrap();
+        assert_eq!((role, memory_mib, on_crash), (Role::Sd, 128, Action::Restart));
+        assert!(matches!(boot, Boot::Service(Service::Stock(stock)) if stock == name));
+        assert!(remarks.is_empty(), "{remarks:?}");
+    }
+    let own = parse("name = 'a'; image = 'a.sd'; extra = 'quiet'", &[]).unwrap();
+    assert_remarks(&own, Level::Warning, &["`extra` is not honoured"]);
+    let Boot::Service(Service::Own(file)) = own.boot else { panic!("no image") };
+    assert_eq!(file.path, Path::new("vms/a.sd"));
+
+    assert_refused("image = 'sd:memscan'", 3, "remove `kernel`");
+    assert_refused("kernel = 'sd:'", 5, "cannot be a stock image");
+    assert_refused("kernel = 'sd:memscan'\nvif = [ '' ]", 6, "no disks or network");
+    assert_refused("kernel = 'sd:memscan'\nrole = 'udomu'", 6, "only an SD");
 }
 
 #[test]

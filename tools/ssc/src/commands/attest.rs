@@ -75,9 +75,17 @@ pub fn authentic(
 fn show(vm: &Measurement) -> Result<()> {
     let Measurement { name, domid, memory_mib, vcpus, kernel, .. } = vm;
     field("VM", format_args!("{name}, domid {domid}, as measured and sealed by domB"))?;
+    field("Role", vm.role)?;
     field("Size", format_args!("memory {memory_mib} MiB, vCPUs {vcpus}"))?;
     if vm.grub {
         field("Kernel", format_args!("{kernel} (PVH GRUB; what it loads is not measured)"))?;
+    } else if let Some(agent) = vm.agent {
+        let origin = vm.stock.as_ref().map_or("your own".into(), |name| format!("sd:{name}"));
+        let image = vm.ramdisk.map_or("none".into(), |hash| hash.to_string());
+        field("Kernel", format_args!("{kernel} (the release's)"))?;
+        field("Agent", format_args!("{agent} (the release's)"))?;
+        field("Image", format_args!("{image} ({origin})"))?;
+        field("Cmdline", printable(&vm.cmdline))?;
     } else {
         field("Kernel", kernel)?;
         field("Ramdisk", vm.ramdisk.map_or("none".into(), |hash| hash.to_string()))?;

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use ssc_xlcfg::{Format, Level};
+use ssc_proto::domb::Role;
+use ssc_xlcfg::{Boot, Format, Level, Service};
 
 use crate::cli::{ConfigFile, Style};
 use crate::local::plan::{Backing, BootImage, Plan};
@@ -14,8 +15,14 @@ pub fn check(source: &ConfigFile, style: Style) -> Result<()> {
         return output::json(&describe(&plan));
     }
     let config = &plan.config;
+    let kind = match (&config.boot, config.role) {
+        (Boot::Service(Service::Stock(name)), _) => format!(", an SD from sd:{name}"),
+        (Boot::Service(Service::Own(file)), _) => format!(", an SD from {}", file.path.display()),
+        (_, Role::Sd) => ", an SD with no agent".into(),
+        _ => String::new(),
+    };
     output::say(format_args!(
-        "{} is valid: {}, memory {} MiB, vCPUs {}, disks {}, vifs {}",
+        "{} is valid: {}{kind}, memory {} MiB, vCPUs {}, disks {}, vifs {}",
         source.file.display(),
         config.name,
         config.memory_mib,
@@ -79,11 +86,19 @@ fn describe(plan: &Plan) -> Value {
         json!({ "vdev": vdev, "writable": writable, "cdrom": cdrom, "volume": volume, "image": image })
     });
     let vifs = config.vifs.iter().map(|vif| json!({ "mac": vif.mac, "ip": vif.ip }));
+    let (boot, stock) = match &config.boot {
+        Boot::Kernel { .. } => ("kernel", None),
+        Boot::Grub => ("grub", None),
+        Boot::Service(Service::Stock(name)) => ("service", Some(name)),
+        Boot::Service(Service::Own(_)) => ("service", None),
+    };
     json!({
         "name": config.name,
+        "role": config.role,
         "memory_mib": config.memory_mib,
         "vcpus": config.vcpus,
-        "boot": if plan.kernel.is_some() { "kernel" } else { "grub" },
+        "boot": boot,
+        "stock": stock,
         "kernel": plan.kernel.as_ref().map(image),
         "ramdisk": plan.ramdisk.as_ref().map(image),
         "cmdline": plan.cmdline(),

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result, bail};
 use ssc_crypto::{Digest, Nonce};
-use ssc_proto::spec::{Boot, Disk, Measurement, Spec};
+use ssc_proto::spec::{Boot, Disk, Measurement, Service, Spec};
 use ssc_proto::tenant::{Request, State, StoreOp, VmOp, Volume};
 use ssc_proto::{Cause, DomId, Name, wire};
 
@@ -182,28 +182,42 @@ fn differences(spec: &Spec, built: &Measurement) -> Vec<&'static str> {
         tenant: _,
         name: _,
         domid: _,
+        role,
         memory_mib,
         vcpus,
         grub,
+        agent,
+        stock,
         kernel,
         ramdisk,
         cmdline,
         disks,
         vifs,
     } = built;
-    let (asked_kernel, asked_ramdisk, asked_cmdline) = match &spec.boot {
-        Boot::Grub => (None, None, ""),
-        Boot::Kernel { kernel, ramdisk, cmdline } => {
-            (Some(kernel.sha256), ramdisk.as_ref().map(|image| image.sha256), cmdline.as_str())
-        }
+    // domB knows the hashes of GRUB and of a service's parts from the attested release.
+    let [same_kernel, same_ramdisk, same_cmdline] = match &spec.boot {
+        Boot::Grub => [*grub, ramdisk.is_none(), cmdline.is_empty()],
+        Boot::Kernel { kernel: asked, ramdisk: asked_ramdisk, cmdline: asked_cmdline } => [
+            !grub && *kernel == asked.sha256,
+            *ramdisk == asked_ramdisk.as_ref().map(|image| image.sha256),
+            cmdline == asked_cmdline,
+        ],
+        Boot::Service(Service::Stock(_)) => [!grub, ramdisk.is_some(), true],
+        Boot::Service(Service::Own(image)) => [!grub, *ramdisk == Some(image.sha256), true],
+    };
+    let asked_stock = match &spec.boot {
+        Boot::Service(Service::Stock(name)) => Some(name),
+        _ => None,
     };
     let agreement = [
+        ("role", *role == spec.role),
         ("memory", *memory_mib == spec.memory_mib),
         ("vcpus", *vcpus == spec.vcpus),
-        // domB knows GRUB's hash from the attested release.
-        ("kernel", (!grub).then_some(*kernel) == asked_kernel),
-        ("ramdisk", *ramdisk == asked_ramdisk),
-        ("cmdline", cmdline == asked_cmdline),
+        ("agent", agent.is_some() == matches!(spec.boot, Boot::Service(_))),
+        ("stock image", stock.as_ref() == asked_stock),
+        ("kernel", same_kernel),
+        ("ramdisk", same_ramdisk),
+        ("cmdline", same_cmdline),
         ("disks", *disks == spec.disks),
         ("vifs", *vifs == spec.vifs),
     ];

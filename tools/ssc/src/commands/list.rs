@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use ssc_proto::Name;
 use ssc_proto::tenant::{Account, Allowance, Request, State, StoreOp, Vm};
-use ssc_proto::units::format_size;
+use ssc_proto::units::{format_rate, format_size};
 
 use super::vm::{death_code, explain, find};
 use crate::cli::Style;
@@ -22,7 +22,7 @@ pub fn list(udom0: &Udom0, only: Option<Name>, all: bool, style: Style) -> Resul
     if style.json {
         return output::json(&vms.iter().map(describe).collect::<Vec<_>>());
     }
-    let header = ["Name", "ID", "Mem", "VCPUs", "State", "Time(s)", "Addresses"];
+    let header = ["Name", "ID", "Mem", "VCPUs", "State", "Time(s)", "Role", "Addresses"];
     output::table(header, vms.iter().map(row))?;
     for vm in &vms {
         if let Some(death) = &vm.death {
@@ -36,7 +36,7 @@ pub fn list(udom0: &Udom0, only: Option<Name>, all: bool, style: Style) -> Resul
     Ok(())
 }
 
-fn row(vm: &Vm) -> [String; 7] {
+pub fn row(vm: &Vm) -> [String; 8] {
     let addresses: Vec<_> = vm.addresses.iter().map(|lease| lease.ip.to_string()).collect();
     [
         vm.name.to_string(),
@@ -45,14 +45,16 @@ fn row(vm: &Vm) -> [String; 7] {
         vm.vcpus.to_string(),
         vm.state.to_string(),
         format!("{:.1}", vm.cpu_seconds),
+        vm.role.to_string(),
         if addresses.is_empty() { "-".into() } else { addresses.join(",") },
     ]
 }
 
-fn describe(vm: &Vm) -> Value {
+pub fn describe(vm: &Vm) -> Value {
     let mut object = json!({
         "name": vm.name,
         "domid": vm.domid,
+        "role": vm.role,
         "state": vm.state,
         "memory_mib": vm.memory_mib,
         "vcpus": vm.vcpus,
@@ -69,9 +71,10 @@ fn describe(vm: &Vm) -> Value {
 
 pub fn info(udom0: &Udom0, style: Style) -> Result<()> {
     let account: Account = udom0.call(Request::Store(StoreOp::Account))?;
-    let (address, host, key) = (&udom0.address, &udom0.session.host, udom0.key.public());
+    let (address, host, key) = (&udom0.address, &udom0.session.host, udom0.tenant_key());
+    let administrator = udom0.session.tenant.map(|_| udom0.key.public());
     if style.json {
-        let info = json!({ "address": address, "host": host, "key": key, "account": account });
+        let info = json!({ "address": address, "host": host, "key": key, "administrator": administrator, "account": account });
         return output::json(&info);
     }
     let usage = |Allowance { used, limit }, show: fn(u64) -> String| match limit {
@@ -81,8 +84,13 @@ pub fn info(udom0: &Udom0, style: Style) -> Result<()> {
     field("Host", format_args!("{} at {address}, of provider {}", host.host, host.provider))?;
     field("Release", &host.release)?;
     field("Tenant", format_args!("{}, key {key}", account.name))?;
+    if let Some(own) = administrator {
+        field("You", format_args!("an administrator, key {own}"))?;
+    }
     field("Addresses", account.addresses.map_or("none".into(), |range| range.to_string()))?;
     field("Memory", usage(account.memory_mib, |mib| format!("{mib} MiB")))?;
     field("vCPUs", usage(account.vcpus, |count| count.to_string()))?;
-    field("Disk", usage(account.disk_bytes, format_size))
+    field("Disk", usage(account.disk_bytes, format_size))?;
+    let rate = |bits| format!("{} each way, for all your VMs", format_rate(bits));
+    field("Network", account.net_bits_per_second.map_or("no quota".into(), rate))
 }

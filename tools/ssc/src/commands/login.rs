@@ -7,22 +7,33 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use ssc_attest::{AttestedHost, Evidence, Refusal, Trust};
-use ssc_crypto::{Nonce, SecretKey, Signed};
+use ssc_crypto::{Nonce, PublicKey, SecretKey, Signed};
+use ssc_proto::administrators::Administrators;
 use ssc_proto::front::{Request, Ticket, Udom0Report};
 use ssc_proto::tenant::{self, VmOp};
 use ssc_proto::{Cause, TenantId};
 
+use super::admin;
 use crate::failure::Failure;
 use crate::home::{Home, Logins, Session};
 use crate::host::{Udom0, ask};
+use crate::local::roster::names;
 use crate::output::{field, say};
 
-pub fn login(home: &Home, address: Option<&str>) -> Result<()> {
+const NOT_LISTED: &str = "The tenant must have run `ssc admin add` with your key, and must itself \
+    have logged in since the host booted.";
+
+pub fn login(home: &Home, address: Option<&str>, tenant: Option<&str>) -> Result<()> {
     let default = std::env::var("SSC_ADDRESS").ok().filter(|address| !address.is_empty());
-    let address = (home.address(address.or(default.as_deref()))?)
-        .context("no host is named: run `ssc login ADDRESS`")?;
-    let udom0 = match establish(home, &address) {
-        Ok(udom0) => udom0,
+    let address = address.or(default.as_deref());
+    let tenant = match (tenant, address) {
+        (Some(tenant), _) => Some(admin::read_key(tenant)?),
+        (None, None) => home.load::<Logins>()?.latest_tenant,
+        (None, Some(_)) => None,
+    };
+    let address = home.address(address)?.context("no host is named: run `ssc login ADDRESS`")?;
+    let (udom0, administrators) = match establish(home, &address, tenant) {
+        Ok(established) => established,
         Err(error) => {
             home.forget_session(&address)?;
             return Err(error.context(format!("cannot log in to {address}")));
@@ -31,24 +42,43 @@ pub fn login(home: &Home, address: Option<&str>) -> Result<()> {
     home.update(|logins: &mut Logins| {
         logins.sessions.insert(address.clone(), udom0.session.clone());
         logins.latest = Some(address.clone());
+        logins.latest_tenant = udom0.session.tenant;
     })?;
     show(&udom0.session)?;
-    say(format_args!("Logged in to {address}."))
+    if !administrators.members.is_empty() {
+        field("Admins", names(administrators.members.iter()))?;
+    }
+    match udom0.session.tenant {
+        Some(tenant) => {
+            say(format_args!("Logged in to {address} as an administrator of {tenant}."))
+        }
+        None => say(format_args!("Logged in to {address}.")),
+    }
 }
 
 pub fn show(session: &Session) -> Result<()> {
     say(&session.host)?;
-    field("Udom0", format_args!("TLS key {}, attested by domB for your key", session.tls_key))
+    let whose = if session.tenant.is_some() { "the tenant's" } else { "your" };
+    field("Udom0", format_args!("TLS key {}, attested by domB for {whose} key", session.tls_key))
 }
 
-fn establish(home: &Home, address: &str) -> Result<Udom0> {
+fn establish(
+    home: &Home,
+    address: &str,
+    tenant: Option<PublicKey>,
+) -> Result<(Udom0, Administrators)> {
     let key = home.key()?;
     let host = attest_host(home, address)?;
-    let report = open_udom0(address, &key, &host)?;
-    let session = Session { host, tls_key: report.tls_key };
+    let tenant = tenant.filter(|tenant| *tenant != key.public());
+    let report =
+        open_udom0(address, &key, tenant, &host).map_err(|failure| match failure.cause {
+            Some(Cause::BadSignature) if tenant.is_some() => failure.with_advice(NOT_LISTED),
+            _ => failure,
+        })?;
+    let session = Session { host, tls_key: report.tls_key, tenant };
     let udom0 = Udom0 { address: address.into(), session, key };
-    udom0.vms()?;
-    Ok(udom0)
+    let administrators = admin::synchronise(home, &udom0)?;
+    Ok((udom0, administrators))
 }
 
 pub fn attest_host(home: &Home, address: &str) -> Result<AttestedHost> {
@@ -61,11 +91,18 @@ pub fn attest_host(home: &Home, address: &str) -> Result<AttestedHost> {
     Ok(home.update(verify)?.map_err(Failure::distrust)?)
 }
 
-fn open_udom0(address: &str, key: &SecretKey, host: &AttestedHost) -> Result<Udom0Report, Failure> {
-    let (tenant, nonce) = (key.public(), Nonce::fresh());
+fn open_udom0(
+    address: &str,
+    key: &SecretKey,
+    on_behalf_of: Option<PublicKey>,
+    host: &AttestedHost,
+) -> Result<Udom0Report, Failure> {
+    let (tenant, nonce) = (on_behalf_of.unwrap_or(key.public()), Nonce::fresh());
+    let administrator = on_behalf_of.map(|_| key.public());
     let challenge = ask(address, &Request::Challenge { tenant: TenantId::from(&tenant) })?;
     let ticket = Signed::new(&Ticket { domb: host.domb_key, challenge, nonce }, key);
-    let report: Signed<Udom0Report> = ask(address, &Request::Open { tenant, ticket })?;
+    let report: Signed<Udom0Report> =
+        ask(address, &Request::Open { tenant, administrator, ticket })?;
 
     let refuse =
         |why: String| Failure::distrust(format!("{why}\nDo not use this host; tell the provider."));

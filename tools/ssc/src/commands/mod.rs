@@ -1,9 +1,15 @@
+pub mod admin;
+pub mod alerts;
 pub mod attest;
 pub mod check;
 pub mod console;
 pub mod create;
+pub mod dump;
 pub mod identity;
 pub mod list;
 pub mod login;
+pub mod rights;
+pub mod sd;
+pub mod top;
 pub mod vm;
 pub mod volume;

@@ -1,11 +1,9 @@
 //! `volume`: the tenant's disks on Sdom0's storage.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde_json::json;
 use ssc_crypto::Digest;
 use ssc_proto::tenant::{Request, StoreOp};
@@ -15,12 +13,12 @@ use ssc_xlcfg::Format;
 
 use crate::cli::{Style, VolumeCommand};
 use crate::failure::Failure;
-use crate::host::{Udom0, broken_upload};
-use crate::local::disk::{DiskImage, SECTOR, Sparse, is_zero};
+use crate::host::{Stream, Udom0, broken_upload};
+use crate::local::disk::{DiskImage, SECTOR, Sparse};
+use crate::local::draft::Draft;
 use crate::output::{self, say};
 
 const ZSTD_LEVEL: i32 = 3;
-const PAGE: usize = 4096;
 const EXPOSURE: &str = "Sdom0 (the operator) can read and alter a plain disk such as this volume";
 
 pub fn run(udom0: &Udom0, command: VolumeCommand) -> Result<()> {
@@ -76,48 +74,33 @@ pub fn upload(
 }
 
 fn export(udom0: &Udom0, name: &Name, file: &Path, replace: bool) -> Result<()> {
-    let shown = file.display();
-    let unwritable = || format!("cannot write {shown}");
-    if let Ok(existing) = file.symlink_metadata() {
-        ensure!(existing.is_file(), "{shown} is not a regular file: name a new file");
-        ensure!(replace, "{shown} already exists: name another file, or add --replace");
-    }
-    let path = std::path::absolute(file).with_context(unwritable)?;
-    let folder = path.parent().with_context(unwritable)?;
-    let draft = tempfile::NamedTempFile::with_prefix_in(".ssc-export-", folder);
-    let draft = draft.with_context(unwritable)?;
-
+    let (shown, draft) = (file.display(), Draft::new(file, replace)?);
     let (size, mut stream) = udom0.open(Request::Store(StoreOp::Export { name: name.clone() }))?;
-    draft.as_file().set_len(size).with_context(unwritable)?;
+    draft.set_len(size)?;
     let progress = output::progress(format!("Downloading {name}"), size);
-    // Kept apart, so that a full disk here is not blamed on the host.
-    let mut written = Ok(());
-    let received = extents::receive(&mut stream, size, |offset, bytes| {
+    let received = download(&mut stream, size, |offset, bytes| {
         progress.set_position(offset);
-        written = write_sparsely(draft.as_file(), offset, bytes);
-        written.as_ref().map(drop).map_err(|error| error.kind().into())
+        draft.write_at(offset, bytes)
     });
     drop(progress);
-    written.with_context(unwritable)?;
-    received.map_err(Failure::from).with_context(|| format!("{shown} was not written"))?;
-
-    let commit = || {
-        draft.as_file().sync_all()?;
-        if replace { draft.persist(&path) } else { draft.persist_noclobber(&path) }?;
-        File::open(folder)?.sync_all()
-    };
-    commit().with_context(unwritable)?;
+    received.with_context(|| format!("{shown} was not written"))?;
+    draft.commit()?;
     say(format_args!("Exported volume {name} to {shown} ({}).", format_size(size)))
 }
 
-fn write_sparsely(file: &File, mut offset: u64, bytes: &[u8]) -> io::Result<()> {
-    for page in bytes.chunks(PAGE) {
-        if !is_zero(page) {
-            file.write_all_at(page, offset)?;
-        }
-        offset += page.len() as u64;
-    }
-    Ok(())
+/// Hands each extent to `write`, whose own errors, such as a full disk, are not blamed on the host.
+pub fn download(
+    stream: &mut Stream,
+    size: u64,
+    mut write: impl FnMut(u64, &[u8]) -> Result<()>,
+) -> Result<()> {
+    let mut written = Ok(());
+    let received = extents::receive(stream, size, |offset, bytes| {
+        written = write(offset, bytes);
+        if written.is_ok() { Ok(()) } else { Err(io::ErrorKind::Other.into()) }
+    });
+    written?;
+    Ok(received.map_err(Failure::from)?)
 }
 
 fn list(udom0: &Udom0, style: Style) -> Result<()> {

@@ -1,5 +1,9 @@
-//! The tenant's own files. Nothing here touches the network.
+//! The tenant's own files. Nothing here speaks to a host.
 
+pub mod core;
 pub mod disk;
+pub mod draft;
+pub mod image;
 pub mod plan;
 mod qcow2;
+pub mod roster;

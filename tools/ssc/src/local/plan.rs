@@ -8,14 +8,17 @@ use ssc_crypto::{Digest, ImageKey, SecretKey};
 use ssc_proto::spec::{self, MAX_KERNEL, MAX_RAMDISK, Spec};
 use ssc_proto::units::format_size;
 use ssc_proto::{Mac, Name};
-use ssc_xlcfg::{Config, LocalFile, Source};
+use ssc_xlcfg::{Boot, Config, LocalFile, SERVICE_MEMORY_MIB, Service, Source};
 
 use super::disk::DiskImage;
+use super::image;
+use crate::output::warning;
 
 pub struct Plan {
     pub config: Config,
-    /// None under GRUB.
+    /// None where it is the release's.
     pub kernel: Option<BootImage>,
+    /// Or a service's own image.
     pub ramdisk: Option<BootImage>,
     /// One for each of `config.disks`.
     pub backings: Vec<Backing>,
@@ -34,17 +37,27 @@ pub struct BootImage {
 }
 
 impl Plan {
-    pub fn new(config: Config) -> Result<Self> {
-        let (kernel, ramdisk) = match &config.boot {
-            ssc_xlcfg::Boot::Grub => (None, None),
-            ssc_xlcfg::Boot::Kernel { kernel, ramdisk, .. } => (Some(kernel), ramdisk.as_ref()),
+    pub fn new(mut config: Config) -> Result<Self> {
+        let read = |role, file: &LocalFile, limit| {
+            BootImage::read(role, file, limit).context(file.place.clone())
         };
-        let read = |role, file: Option<&LocalFile>, limit| {
-            file.map(|file| BootImage::read(role, file, limit).context(file.place.clone()))
-                .transpose()
+        let (kernel, ramdisk) = match config.boot.clone() {
+            Boot::Grub | Boot::Service(Service::Stock(_)) => (None, None),
+            Boot::Kernel { kernel, ramdisk, .. } => (
+                Some(read("kernel", &kernel, MAX_KERNEL)?),
+                ramdisk.map(|file| read("ramdisk", &file, MAX_RAMDISK)).transpose()?,
+            ),
+            Boot::Service(Service::Own(file)) => {
+                let (place, path) = (&file.place, file.path.display());
+                ensure!(
+                    !file.path.is_dir(),
+                    "{place}: {path} is a folder: `ssc sd build` it first"
+                );
+                let image = read("image", &file, MAX_RAMDISK)?;
+                make_room(&mut config, &image).context(file.place)?;
+                (None, Some(image))
+            }
         };
-        let kernel = read("kernel", kernel, MAX_KERNEL)?;
-        let ramdisk = read("ramdisk", ramdisk, MAX_RAMDISK)?;
         let backings = config.disks.iter().map(|disk| match &disk.source {
             Source::Volume(name) => Ok(Backing::Volume(name.clone())),
             Source::Image { path, format } => {
@@ -62,13 +75,17 @@ impl Plan {
     /// The request to domB, in which each local image has its writable volume's name.
     pub fn spec(&self, key: &SecretKey) -> Spec {
         let config = &self.config;
-        let boot = match &self.kernel {
-            None => spec::Boot::Grub,
-            Some(kernel) => spec::Boot::Kernel {
-                kernel: kernel.describe(key),
-                ramdisk: self.ramdisk.as_ref().map(|ramdisk| ramdisk.describe(key)),
-                cmdline: self.cmdline().into(),
-            },
+        let [kernel, ramdisk] = [&self.kernel, &self.ramdisk]
+            .map(|image| image.as_ref().map(|image| image.describe(key)));
+        let boot = match (&config.boot, kernel, ramdisk) {
+            (Boot::Service(Service::Stock(name)), ..) => {
+                spec::Boot::Service(spec::Service::Stock(name.clone()))
+            }
+            (_, Some(kernel), ramdisk) => {
+                spec::Boot::Kernel { kernel, ramdisk, cmdline: self.cmdline().into() }
+            }
+            (_, None, Some(image)) => spec::Boot::Service(spec::Service::Own(image)),
+            (_, None, None) => spec::Boot::Grub,
         };
         let disks = config.disks.iter().zip(&self.backings).map(|(disk, backing)| spec::Disk {
             vdev: disk.vdev,
@@ -85,6 +102,7 @@ impl Plan {
         });
         Spec {
             name: config.name.clone(),
+            role: config.role,
             memory_mib: config.memory_mib,
             vcpus: config.vcpus,
             boot,
@@ -99,8 +117,8 @@ impl Plan {
 
     pub fn cmdline(&self) -> &str {
         match &self.config.boot {
-            ssc_xlcfg::Boot::Kernel { cmdline, .. } => cmdline,
-            ssc_xlcfg::Boot::Grub => "",
+            Boot::Kernel { cmdline, .. } => cmdline,
+            Boot::Grub | Boot::Service(_) => "",
         }
     }
 
@@ -125,6 +143,17 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+/// An image that does not fit is unpacked only in part, which is hard to tell from inside.
+fn make_room(config: &mut Config, image: &BootImage) -> Result<()> {
+    let (ample, given) = (image::memory_for(&image.bytes)?, config.memory_mib);
+    if !config.memory_is_set {
+        config.memory_mib = ample;
+    } else if given < ample - SERVICE_MEMORY_MIB / 2 {
+        warning(format_args!("the image may not fit in {given} MiB: set `memory` to {ample}"));
+    }
+    Ok(())
 }
 
 impl BootImage {

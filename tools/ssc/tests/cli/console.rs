@@ -3,10 +3,9 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::process::Output;
 
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{LocalModes, tcgetattr};
 
-use crate::tenant::{Tenant, assert_has, ended};
+use crate::tenant::{Tenant, assert_has, ended, terminal};
 
 fn running() -> Tenant {
     let tenant = Tenant::logged_in();
@@ -17,15 +16,6 @@ fn running() -> Tenant {
 fn feed(tenant: &Tenant, words: &str, input: &[u8]) -> Output {
     tenant.write("input", input);
     tenant.command(words).stdin(File::open(tenant.path("input")).unwrap()).output().unwrap()
-}
-
-/// The user's side, and the program's.
-fn terminal() -> (File, File) {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let user = openpt(flags).unwrap();
-    unlockpt(&user).unwrap();
-    let program = ioctl_tiocgptpeer(&user, flags).unwrap();
-    (user.into(), program.into())
 }
 
 #[test]

@@ -1,10 +1,16 @@
 //! The `ssc` program against a mock host on loopback, which can be told to misbehave.
 //! The system tests run it against real hosts.
 
+mod admin;
+mod alerts;
 mod console;
 mod create;
+mod dump;
+mod image;
 mod login;
 mod mock;
+mod mock_delegation;
 mod provider;
+mod services;
 mod tenant;
 mod volume;

@@ -5,29 +5,35 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
+use std::time::Instant;
 
 use ssc_crypto::{Digest, Nonce, PublicKey, SecretKey, Signed, tls};
 use ssc_proto::front::{self, Udom0Report};
-use ssc_proto::spec::{Boot, Measurement, Spec};
+use ssc_proto::spec::{Boot, Measurement, Service, Spec};
 use ssc_proto::tenant::{Account, Allowance, Lease, Request, State, StoreOp, Vm, VmOp, Volume};
 use ssc_proto::wire::{self, Call, reply};
 use ssc_proto::{Cause, DomId, Fault, Name, RequestId, TenantId, extents};
 
+use crate::mock_delegation::Delegated;
 use crate::provider::Provider;
 
-type Stream = tls::Stream<TcpStream>;
+pub type Stream = tls::Stream<TcpStream>;
 
 pub struct Host {
     pub provider: Provider,
     pub domb: SecretKey,
     pub udom0: SecretKey,
     pub tenant: Option<PublicKey>,
+    /// Whose key TLS expects: that of the latest login.
+    pub caller: Option<PublicKey>,
+    pub delegated: Delegated,
     pub requests: Vec<RequestId>,
     pub vms: BTreeMap<Name, (Vm, Spec)>,
     pub images: BTreeMap<Digest, Vec<u8>>,
     pub volumes: BTreeMap<Name, (Vec<u8>, Option<Digest>)>,
     pub log: Vec<u8>,
     pub lies: Lies,
+    listed: Instant,
 }
 
 #[derive(Default)]
@@ -51,11 +57,24 @@ pub struct Mock {
 impl Mock {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (requests, vms, images, volumes, log, lies) = Default::default();
+        let (requests, vms, images, volumes, log, lies, caller, delegated) = Default::default();
         let [domb, udom0] = [(); 2].map(|()| SecretKey::generate());
-        let (provider, tenant) = (Provider::new(), None);
-        let host =
-            Host { provider, domb, udom0, tenant, requests, vms, images, volumes, log, lies };
+        let (provider, tenant, listed) = (Provider::new(), None, Instant::now());
+        let host = Host {
+            provider,
+            domb,
+            udom0,
+            tenant,
+            caller,
+            delegated,
+            requests,
+            vms,
+            images,
+            volumes,
+            log,
+            lies,
+            listed,
+        };
         let address = listener.local_addr().unwrap().to_string();
         let mock = Self { address, host: Arc::new(Mutex::new(host)) };
         let server = mock.clone();
@@ -85,6 +104,7 @@ impl Mock {
             Request::Store(op) => self.host().store(&mut stream, op),
             Request::Pause { name } => self.host().set(&mut stream, &name, State::Paused),
             Request::Unpause { name } => self.host().set(&mut stream, &name, State::Running),
+            other => self.host().delegated.serve(&mut stream, other),
         };
         outcome.map_err(|fault| wire::refuse(&mut stream, &fault)).ok()
     }
@@ -121,8 +141,12 @@ impl Host {
                 reply(socket, &self.provider.evidence(nonce, self.domb.public()))?;
             }
             front::Request::Challenge { .. } => reply(socket, &challenge)?,
-            front::Request::Open { tenant, ticket } => {
-                let ticket = ticket.verify(&tenant).unwrap();
+            front::Request::Open { tenant, administrator, ticket } => {
+                if administrator.is_some_and(|key| !self.delegated.admits(&tenant, &key)) {
+                    return Err(Fault::new(Cause::BadSignature, "not an administrator"));
+                }
+                self.caller = administrator.or(Some(tenant));
+                let ticket = ticket.verify(&self.caller.unwrap()).unwrap();
                 assert_eq!((ticket.domb, ticket.challenge), (self.domb.public(), challenge));
                 self.tenant = Some(tenant);
                 let (image, tls_key) = (Digest([0; 32]), self.udom0.public());
@@ -136,11 +160,12 @@ impl Host {
                 self.lies.report.inspect(|lie| lie(&mut report));
                 reply(socket, &Signed::new(&report, self.signer()))?;
             }
-            front::Request::Relay { .. } => {
-                let tenant = self.tenant.ok_or(Fault::new(Cause::NoUdom0, "no Udom0"))?;
+            front::Request::Relay { tenant } => {
+                let known = self.tenant.filter(|key| TenantId::from(key) == tenant);
+                known.ok_or(Fault::new(Cause::NoUdom0, "no Udom0"))?;
                 reply(socket, &())?;
                 let key = self.lies.relay_key.as_ref().unwrap_or(&self.udom0);
-                return Ok(tls::Endpoint::new(key, tenant).ok());
+                return Ok(tls::Endpoint::new(key, self.caller.unwrap()).ok());
             }
             front::Request::Enrol(_) => panic!("a tenant does not enrol"),
         }
@@ -158,13 +183,26 @@ impl Host {
 
     fn vm(&mut self, stream: &mut Stream, op: VmOp) -> Result<(), Fault> {
         match op {
-            VmOp::List => reply(stream, &self.vms.values().map(|(vm, _)| vm).collect::<Vec<_>>()),
+            VmOp::List => {
+                // Every vCPU of a running VM is busy.
+                let elapsed = std::mem::replace(&mut self.listed, Instant::now()).elapsed();
+                for (vm, _) in self.vms.values_mut().filter(|(vm, _)| vm.state == State::Running) {
+                    vm.cpu_seconds += elapsed.as_secs_f64() * f64::from(vm.vcpus);
+                }
+                reply(stream, &self.vms.values().map(|(vm, _)| vm).collect::<Vec<_>>())
+            }
             VmOp::Create { spec, nonce } => {
                 self.lies.fault.clone().map_or(spec.check(), Err)?;
                 let lease =
                     |vif: &ssc_proto::spec::Vif| Lease { mac: vif.mac, ip: [192, 0, 2, 9].into() };
                 let vm = Vm {
                     name: spec.name.clone(),
+                    role: spec.role,
+                    agent: matches!(spec.boot, Boot::Service(_)),
+                    stock: match &spec.boot {
+                        Boot::Service(Service::Stock(name)) => Some(name.clone()),
+                        _ => None,
+                    },
                     domid: Some(DomId(self.vms.len() as u16 + 3)),
                     state: State::Paused,
                     memory_mib: spec.memory_mib,
@@ -205,6 +243,13 @@ impl Host {
         };
         let (kernel, ramdisk, cmdline) = match &spec.boot {
             Boot::Grub => (Digest::of(b"GRUB"), None, String::new()),
+            Boot::Service(service) => {
+                let image = match service {
+                    Service::Stock(_) => Digest::of(b"stock"),
+                    Service::Own(image) => hash(image),
+                };
+                (Digest::of(b"small kernel"), Some(image), "quiet".into())
+            }
             Boot::Kernel { kernel, ramdisk, cmdline } => {
                 (hash(kernel), ramdisk.as_ref().map(hash), cmdline.clone())
             }
@@ -216,6 +261,9 @@ impl Host {
             domid: vm.domid.unwrap(),
             memory_mib: spec.memory_mib,
             vcpus: spec.vcpus,
+            role: vm.role,
+            agent: vm.agent.then(|| Digest::of(b"agent")),
+            stock: vm.stock,
             grub: spec.boot == Boot::Grub,
             kernel,
             ramdisk,
@@ -232,7 +280,17 @@ impl Host {
             StoreOp::Account => {
                 let [memory_mib, vcpus, disk_bytes] = [Allowance { used: 1, limit: Some(64) }; 3];
                 let name = "alice".parse().unwrap();
-                reply(stream, &Account { name, addresses: None, memory_mib, vcpus, disk_bytes })
+                reply(
+                    stream,
+                    &Account {
+                        name,
+                        addresses: None,
+                        memory_mib,
+                        vcpus,
+                        disk_bytes,
+                        net_bits_per_second: Some(100_000_000),
+                    },
+                )
             }
             StoreOp::PutImage { name, .. } if self.images.contains_key(&name) => {
                 reply(stream, &false)

@@ -1,10 +1,11 @@
 //! A tenant's folder, and `ssc` run in it.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::sync::MutexGuard;
 
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -20,7 +21,11 @@ pub struct Tenant {
 impl Tenant {
     /// Has a key, a name for the host, and `vm.cfg` with its files.
     pub fn new() -> Self {
-        let tenant = Self { folder: TempDir::new().unwrap(), mock: Mock::start() };
+        Self::at(Mock::start())
+    }
+
+    pub fn at(mock: Mock) -> Self {
+        let tenant = Self { folder: TempDir::new().unwrap(), mock };
         tenant.ok("init");
         tenant.write("home/hosts", format!("# ours\nh1 {}\n", tenant.mock.address));
         tenant.write("acme", serde_json::to_vec(&tenant.host().provider.statements()).unwrap());
@@ -49,6 +54,7 @@ impl Tenant {
     }
 
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), bytes).unwrap();
     }
 
@@ -78,6 +84,15 @@ impl Tenant {
         ended(&output, 0);
         serde_json::from_slice(&output.stdout).unwrap()
     }
+}
+
+/// The user's side, and the program's.
+pub fn terminal() -> (File, File) {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let user = openpt(flags).unwrap();
+    unlockpt(&user).unwrap();
+    let program = ioctl_tiocgptpeer(&user, flags).unwrap();
+    (user.into(), program.into())
 }
 
 #[track_caller]

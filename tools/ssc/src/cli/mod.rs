@@ -1,15 +1,17 @@
 //! The command line. It follows `xl` wherever `xl` has the verb.
 
+mod delegation;
+mod volume;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use ssc_proto::Name;
-use ssc_proto::units::parse_size;
-use ssc_xlcfg::Format;
+use ssc_proto::{Name, Rights};
 
-use crate::local::disk::SECTOR;
+pub use delegation::{AdminCommand, Pair, SdCommand};
+use delegation::{RIGHTS, rights};
+pub use volume::VolumeCommand;
 
 /// Runs your VMs on a host whose operator cannot read them
 #[derive(Parser)]
@@ -43,10 +45,13 @@ pub enum Command {
     #[command(subcommand, after_help = example("trust add provider.trust"))]
     Trust(TrustCommand),
     /// Attest a host, and open your Udom0 on it
-    #[command(after_help = example("login host.example"))]
+    #[command(after_help = example("login host.example\n  ssc login host.example --tenant alice.pub"))]
     Login {
         /// HOST[:PORT], or a name in $SSC_HOME/hosts [default: $SSC_ADDRESS, then the last host]
         address: Option<String>,
+        /// Log in as an administrator of the tenant that has this public key (or key file)
+        #[arg(long, value_name = "KEY")]
+        tenant: Option<String>,
     },
     /// Forget the login; your VMs keep running
     #[command(after_help = example("logout"))]
@@ -71,7 +76,7 @@ pub enum Command {
         style: Style,
     },
     /// Build and start a VM from an xl.cfg file
-    #[command(after_help = example("create -c web.cfg name=web2 memory=1024"))]
+    #[command(after_help = example("create -c web.cfg name=web2 memory=1024\n  ssc create sd:memscan"))]
     Create {
         #[command(flatten)]
         config: ConfigFile,
@@ -127,6 +132,57 @@ pub enum Command {
     /// End a VM at once, or forget a dead one; its volumes stay
     #[command(after_help = example("destroy web"))]
     Destroy(Target),
+    /// Show each VM's use of CPU and memory; a terminal is refreshed until Ctrl-C
+    #[command(after_help = example("top"))]
+    Top(Style),
+    /// Write a VM's memory and registers as an ELF core file; the VM is paused meanwhile
+    #[command(after_help = example("dump-core web web.core"))]
+    DumpCore {
+        #[command(flatten)]
+        target: Target,
+        file: PathBuf,
+        /// Overwrite the file if it exists
+        #[arg(long, visible_alias = "force")]
+        replace: bool,
+    },
+    /// Give a service domain rights over a VM
+    #[command(after_help = format!("{RIGHTS}\n\n{}", example("grant memscan web KERN_MEM VCPU")))]
+    Grant {
+        #[command(flatten)]
+        pair: Pair,
+        #[arg(value_name = "RIGHT", required = true, value_parser = rights)]
+        rights: Vec<Rights>,
+    },
+    /// Take rights back, with the mappings, pauses and event ring that rest on them
+    #[command(after_help = format!("{RIGHTS}\n\n{}", example("revoke memscan web")))]
+    Revoke {
+        #[command(flatten)]
+        pair: Pair,
+        /// [default: all]
+        #[arg(value_name = "RIGHT", value_parser = rights)]
+        rights: Vec<Rights>,
+    },
+    /// List the rights that your service domains hold
+    #[command(after_help = example("grants"))]
+    Grants(Style),
+    /// Build, list and call service domains
+    #[command(subcommand, after_help = example("sd call memscan ps"))]
+    Sd(SdCommand),
+    /// Print the alerts that your service domains have raised
+    #[command(after_help = example("alerts -f --since 41"))]
+    Alerts {
+        /// Go on printing them as they come; with --json, one object a line
+        #[arg(short, long)]
+        follow: bool,
+        /// Only those after this number
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        since: u64,
+        #[command(flatten)]
+        style: Style,
+    },
+    /// Choose who else may manage your VMs
+    #[command(subcommand, after_help = example("admin add ops ops.pub"))]
+    Admin(AdminCommand),
     /// Manage your disks on the host
     #[command(subcommand, after_help = example("volume create data 10G"))]
     Volume(VolumeCommand),
@@ -152,55 +208,9 @@ pub enum TrustCommand {
     List(Style),
 }
 
-#[derive(Subcommand)]
-pub enum VolumeCommand {
-    /// Make a volume of zeroes
-    #[command(after_help = example("volume create data 10G"))]
-    Create {
-        name: Name,
-        /// With a unit, such as 512M or 10G
-        #[arg(value_parser = volume_size)]
-        size: u64,
-    },
-    /// Upload a disk image as a volume
-    #[command(after_help = example("volume import root debian.qcow2"))]
-    Import {
-        name: Name,
-        file: PathBuf,
-        /// The image's format [default: as its first bytes say]
-        #[arg(long, value_parser = image_format())]
-        format: Option<Format>,
-        /// Overwrite the volume if it exists
-        #[arg(long, visible_alias = "force")]
-        replace: bool,
-    },
-    /// Download a volume as a sparse raw image
-    #[command(after_help = example("volume export data backup.img"))]
-    Export {
-        name: Name,
-        file: PathBuf,
-        /// Overwrite the file if it exists
-        #[arg(long, visible_alias = "force")]
-        replace: bool,
-    },
-    /// Grow a volume that no VM is using
-    #[command(after_help = example("volume resize data 20G"))]
-    Resize {
-        name: Name,
-        /// The new size, with a unit
-        #[arg(value_parser = volume_size)]
-        size: u64,
-    },
-    /// List your volumes
-    #[command(after_help = example("volume list"))]
-    List(Style),
-    /// Delete a volume and its data
-    #[command(after_help = example("volume delete data"))]
-    Delete { name: Name },
-}
-
 #[derive(Args)]
 pub struct ConfigFile {
+    /// The file, or sd:NAME for a stock service domain
     #[arg(value_name = "FILE.cfg")]
     pub file: PathBuf,
     /// Settings that override the file's
@@ -231,18 +241,6 @@ pub struct Linger {
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.0..=1e9).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds, such as 2 or 0.5")
-}
-
-fn volume_size(text: &str) -> Result<u64, String> {
-    match parse_size(text)? {
-        0 => Err("a volume cannot be empty: give a size such as 512M".into()),
-        size => Ok(size.next_multiple_of(SECTOR)),
-    }
-}
-
-fn image_format() -> impl TypedValueParser<Value = Format> {
-    PossibleValuesParser::new(["raw", "qcow2"])
-        .map(|name| if name == "raw" { Format::Raw } else { Format::Qcow2 })
 }
 
 #[cfg(test)]

@@ -1,0 +1,97 @@
+//! `sd`: making, listing and calling service domains.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::json;
+use ssc_proto::sd::Output;
+use ssc_proto::tenant::{Request, Sd};
+use ssc_proto::units::format_size;
+use ssc_proto::{Name, wire};
+
+use super::{rights, vm};
+use crate::cli::Style;
+use crate::failure::Failure;
+use crate::host::Udom0;
+use crate::local::draft::Draft;
+use crate::local::image::{self, Recipe};
+use crate::output::{self, Defuser};
+
+pub fn build(folder: &Path, file: Option<PathBuf>) -> Result<()> {
+    let recipe = Recipe::read(folder)?;
+    let file = file.map_or_else(|| beside(folder), Ok)?;
+    let draft = Draft::new(&file, true)?;
+    let image = image::build(recipe)?;
+    draft.write_at(0, &image)?;
+    draft.set_len(image.len() as u64)?;
+    draft.commit()?;
+    let (file, size) = (file.display(), format_size(image.len() as u64));
+    output::say(format_args!("Built {file} ({size}). Run it with image = \"{file}\" in a .cfg."))
+}
+
+fn beside(folder: &Path) -> Result<PathBuf> {
+    let named = match folder.file_name() {
+        Some(_) => folder.components().collect(),
+        None => folder.canonicalize()?,
+    };
+    let mut file = named.into_os_string();
+    file.push(".sd");
+    Ok(file.into())
+}
+
+pub fn list(udom0: &Udom0, style: Style) -> Result<()> {
+    let mut sds: Vec<Sd> = udom0.call(Request::Sds)?;
+    sds.sort_by(|a, b| a.name.cmp(&b.name));
+    let grants = rights::fetch(udom0)?;
+    let held = |sd: &Sd| grants.iter().filter(|grant| grant.sd == sd.name).collect::<Vec<_>>();
+    if style.json {
+        let objects = sds.iter().map(|sd| {
+            let targets = held(sd).into_iter().map(|to| json!({"vm": to.vm, "rights": to.rights}));
+            json!({
+                "name": sd.name,
+                "state": sd.state,
+                "stock": sd.stock,
+                "verbs": sd.verbs,
+                "targets": targets.collect::<Vec<_>>(),
+            })
+        });
+        return output::json(&objects.collect::<Vec<_>>());
+    }
+    let cell = |words: Vec<String>| if words.is_empty() { "-".into() } else { words.join(" ") };
+    let rows = sds.iter().map(|sd| {
+        [
+            sd.name.to_string(),
+            sd.state.to_string(),
+            sd.stock.as_ref().map_or("own".into(), |name| format!("sd:{name}")),
+            cell(sd.verbs.iter().flatten().map(Name::to_string).collect()),
+            cell(held(sd).iter().map(|to| format!("{}({})", to.vm, to.rights)).collect()),
+        ]
+    });
+    output::table(["Name", "State", "Image", "Verbs", "Targets"], rows)
+}
+
+pub fn call(udom0: &Udom0, sd: Name, mut arguments: Vec<String>) -> Result<ExitCode> {
+    let word = arguments.remove(0);
+    let verb = (word.parse())
+        .map_err(|_| anyhow!("{word:?} cannot be a verb: `ssc sd list` shows those of {sd}"))?;
+    let sd = vm::resolve(udom0, sd)?;
+    let ((), mut stream) = udom0.open(Request::Call { sd: sd.clone(), verb, arguments })?;
+    // A verb may be silent for as long as it likes.
+    stream.get_ref().set_read_timeout(None)?;
+    let mut stdout = Defuser::new(io::stdout().is_terminal());
+    let mut stderr = Defuser::new(io::stderr().is_terminal());
+    loop {
+        let message = wire::receive(&mut stream).map_err(Failure::from);
+        match message.with_context(|| format!("{word} gave no status: see `ssc dmesg {sd}`"))? {
+            Output::Stdout(bytes) => {
+                if !output::write(&stdout.pass(bytes))? {
+                    return Ok(ExitCode::SUCCESS);
+                }
+            }
+            Output::Stderr(bytes) => drop(io::stderr().write_all(&stderr.pass(bytes))),
+            Output::Exit(status) => return Ok(status.into()),
+        }
+    }
+}
