@@ -1,7 +1,7 @@
 //! The agent's shared state, and its life from start to housekeeping.
 //!
-//! Locks nest in this order: a domain's or a tenant's turn, `network`, `ledger`. None is held across a call to
-//! domB, which calls back while it is being waited on.
+//! Locks nest in this order: a domain's or a tenant's turn, `network`, `ledger`. None is held
+//! across a call to domB, which calls back while it is being waited on.
 
 use std::collections::HashMap;
 use std::io;

@@ -105,7 +105,7 @@ pub enum TenantCommand {
         #[command(flatten)]
         terms: TermOptions,
     },
-    /// Change a tenant's quotas, share of the CPUs or network. A lower quota stops nothing that already runs
+    /// Change a tenant's quotas, scheduling or network. A lower quota stops nothing that runs
     #[command(
         group(ArgGroup::new("change").required(true).multiple(true)
             .args(["memory", "vcpus", "disk", "net_rate", "weight", "cap", "bridge", "addresses"])),

@@ -99,7 +99,7 @@ impl Network {
         Self { run: run.into(), servers: BTreeMap::new() }
     }
 
-    /// Filters and limits a domain's vifs, and only then lets them carry traffic. It may be repeated.
+    /// Filters and limits a domain's vifs before they carry traffic. It may be repeated.
     pub fn connect(&mut self, plan: &Plan, domain: &Domain) -> io::Result<()> {
         filter::install(plan)?;
         let (tenant, segment, uplink) = (domain.admission.tenant, &domain.segment, &plan.uplink);

@@ -43,13 +43,12 @@ pub fn impose(tenant: TenantId, bridge: &Interface, rate: u64) -> io::Result<()>
     let burst = (rate / 8 / BURSTS_PER_SECOND).clamp(*BURSTS.start(), *BURSTS.end());
     let bucket = format!("root handle 1: tbf rate {rate}bit burst {burst} limit {}", 2 * burst);
     let everything = "protocol all prio 1 handle 800::1 u32 match u32 0 0";
+    let redirect = format!("action mirred egress redirect dev {ifb}");
     tc(&[
         format!("qdisc replace dev {ifb} {bucket}"),
         format!("qdisc replace dev {bridge} {bucket}"),
         format!("qdisc replace dev {bridge} ingress"),
-        format!(
-            "filter replace dev {bridge} ingress {everything} action mirred egress redirect dev {ifb}"
-        ),
+        format!("filter replace dev {bridge} ingress {everything} {redirect}"),
     ])
 }
 
