@@ -1,9 +1,13 @@
 #!/bin/bash
 # Builds xen.efi: Debian's source, our patches, our files and our policy.
+# Any arguments are further patches, for the tests' own builds.
 tools/build/unpack-source.sh /in/xen-source /tmp/xen xen/patches/0*.patch
 tree=/tmp/xen/xen
 cp -r xen/include "$tree/"
 cp -r xen/ssc "$tree/xsm/flask/"
+for patch; do
+    patch -d /tmp/xen -p1 --fuzz=0 <"$patch"
+done
 flask-policy/compile.sh "$tree/xsm/flask/policy" "$tree/xsm/flask/policy/ssc.bin"
 
 export SOURCE_DATE_EPOCH=0 XEN_WHOAMI=ssc XEN_DOMAIN=ssc XEN_BUILD_HOST=ssc XEN_VENDORVERSION=-ssc

@@ -1,7 +1,13 @@
 obj-y += access.o
+obj-y += copy.o
+obj-y += grant.o
 obj-y += label.o
+obj-y += map.o
+obj-y += monitor.o
 obj-y += ops.o
+obj-y += pause.o
 obj-y += platform.o
+obj-y += scrub.o
 obj-y += seal.o
 obj-y += sleep.o
 

@@ -3,9 +3,9 @@
  * Who may do what to which domain, and to Xen.
  *
  * FLASK asks here as well as its policy, and both must agree.  The policy sees
- * only roles.  This also sees tenants and the latch, and it stands by itself
- * if the policy is wrong.  Whatever is not listed is refused, so an operation
- * that upstream adds is closed until it is added here.
+ * only roles.  This also sees tenants, delegated rights and the latch, and it
+ * stands by itself if the policy is wrong.  Whatever is not listed is refused,
+ * so an operation that upstream adds is closed until it is added here.
  */
 #include <xen/irq.h>
 #include <xen/sched.h>
@@ -76,6 +76,51 @@ static const rights_t allot_cpus = {
     [SECCLASS_DOMAIN2] = DOMAIN2__SETSCHEDULER,
 };
 
+static const rights_t delegate = {
+    [SECCLASS_SSC] = SSC__GRANT | SSC__REVOKE | SSC__HOLDERS,
+};
+
+static const rights_t carry_rights_over = {
+    [SECCLASS_SSC] = SSC__GRANT | SSC__HOLDERS,
+};
+
+static const rights_t dump = {
+    [SECCLASS_HVM] = HVM__GETHVMC,
+    [SECCLASS_MMU] = MMU__STAT,
+    [SECCLASS_SSC] = SSC__READ_KERNEL | SSC__READ_USER,
+};
+
+/* LibVMI gives up unless it may set the memory limit, which then stays as it is. */
+static const rights_t with_any_right = {
+    [SECCLASS_DOMAIN] = DOMAIN__GETDOMAININFO | DOMAIN__SETDOMAINMAXMEM,
+    [SECCLASS_MMU]    = MMU__STAT,
+    [SECCLASS_SSC]    = SSC__STATUS | SSC__HOLDERS,
+};
+
+/* map.c and monitor.c narrow the mappings and the parameters further. */
+static const struct {
+    unsigned int right;
+    rights_t allows;
+} delegable[] = {
+    { XEN_SSC_RIGHT_kern_mem, {
+        [SECCLASS_MMU]     = MMU__MAP_READ,
+        [SECCLASS_SSC]     = SSC__READ_KERNEL } },
+    { XEN_SSC_RIGHT_user_mem, {
+        [SECCLASS_SSC]     = SSC__READ_USER } },
+    { XEN_SSC_RIGHT_vcpu, {
+        [SECCLASS_DOMAIN]  = DOMAIN__GETVCPUCONTEXT | DOMAIN__GETVCPUINFO,
+        [SECCLASS_HVM]     = HVM__GETHVMC } },
+    { XEN_SSC_RIGHT_monitor, {
+        [SECCLASS_DOMAIN]  = DOMAIN__PAUSE | DOMAIN__UNPAUSE,
+        [SECCLASS_DOMAIN2] = DOMAIN2__VM_EVENT,
+        [SECCLASS_HVM]     = HVM__GETPARAM,
+        [SECCLASS_MMU]     = MMU__MAP_READ | MMU__PAGEINFO,
+        [SECCLASS_EVENT]   = EVENT__BIND,
+        [SECCLASS_SSC]     = SSC__MONITOR } },
+    { XEN_SSC_RIGHT_write, {
+        [SECCLASS_SSC]     = SSC__WRITE } },
+};
+
 /* These reach only a port, or a page, that the other side has offered. */
 static const rights_t signal = {
     [SECCLASS_EVENT] = EVENT__BIND,
@@ -96,8 +141,11 @@ static const rights_t drive_host = {
                         XEN__GETCPUINFO | XEN__PHYSINFO | XEN__MTRR_READ |
                         XEN__SLEEP | XEN__GETSCHEDULER | XEN__SETSCHEDULER,
     [SECCLASS_XEN2]   = XEN2__GET_DOM0_CONSOLE,
-    [SECCLASS_DOMAIN] = DOMAIN__GETDOMAININFO,
     [SECCLASS_MMU]    = MMU__MEMORYMAP,
+};
+
+static const rights_t list_domains = {
+    [SECCLASS_DOMAIN] = DOMAIN__GETDOMAININFO,
 };
 
 static const rights_t describe_host = {
@@ -114,14 +162,44 @@ static bool is_builder(const struct domain *d)
     return ssc_role(d) == (ssc_latched ? XEN_SSC_ROLE_DOMB : XEN_SSC_ROLE_BOOT);
 }
 
+static uint32_t delegated(unsigned int rights, uint16_t class)
+{
+    uint32_t perms = rights ? with_any_right[class] : 0;
+    unsigned int i;
+
+    for ( i = 0; i < ARRAY_SIZE(delegable); i++ )
+        if ( rights & delegable[i].right )
+            perms |= delegable[i].allows[class];
+
+    return perms;
+}
+
+static uint32_t within_tenant(const struct domain *s, const struct domain *t,
+                              uint16_t class)
+{
+    unsigned int from = ssc_role(s), to = ssc_role(t);
+
+    if ( from == XEN_SSC_ROLE_UDOM0 && to == XEN_SSC_ROLE_UDOMU )
+        return observe[class] | suspend[class] | delegate[class] | dump[class];
+
+    if ( from == XEN_SSC_ROLE_UDOM0 && to == XEN_SSC_ROLE_SD )
+        return observe[class] | suspend[class] | signal[class] |
+               use_grants[class];
+
+    if ( from == XEN_SSC_ROLE_SD && to == XEN_SSC_ROLE_UDOM0 )
+        return signal[class];
+
+    if ( from == XEN_SSC_ROLE_SD && to == XEN_SSC_ROLE_UDOMU )
+        return delegated(ssc_rights(s, t), class);
+
+    return 0;
+}
+
 static uint32_t rights_over(const struct domain *s, const struct domain *t,
                             uint16_t class)
 {
     unsigned int from = ssc_role(s), to = ssc_role(t);
     bool from_dom0 = from == XEN_SSC_ROLE_BOOT || from == XEN_SSC_ROLE_SDOM0;
-
-    /* A tenant is valid once its role has been seen. */
-    smp_rmb();
 
     if ( s == t )
         return on_itself[class];
@@ -129,9 +207,9 @@ static uint32_t rights_over(const struct domain *s, const struct domain *t,
     if ( t == dom_io )
         return from_dom0 ? map_devices[class] : 0;
 
-    /* This one stands for the list of domains. */
+    /* This one stands for the list of domains, each of which is then asked. */
     if ( t == dom_xen )
-        return from_dom0 ? observe[class] : 0;
+        return from_dom0 || from == XEN_SSC_ROLE_SD ? list_domains[class] : 0;
 
     if ( to == XEN_SSC_ROLE_BUILDING )
         return is_builder(s) ? build[class] : 0;
@@ -146,7 +224,8 @@ static uint32_t rights_over(const struct domain *s, const struct domain *t,
 
     case XEN_SSC_ROLE_DOMB:
         return observe[class] | signal[class] | use_grants[class] |
-               (ssc_is_tenant_role(to) ? start_and_end[class] : 0);
+               (ssc_is_tenant_role(to) ? start_and_end[class] : 0) |
+               (to == XEN_SSC_ROLE_UDOMU ? carry_rights_over[class] : 0);
 
     case XEN_SSC_ROLE_SDOM0:
         if ( !ssc_is_tenant_role(to) )
@@ -154,17 +233,17 @@ static uint32_t rights_over(const struct domain *s, const struct domain *t,
 
         return observe[class] | signal[class] | suspend[class] |
                allot_cpus[class] |
-               (to == XEN_SSC_ROLE_UDOMU ? use_grants[class] : 0);
+               (to != XEN_SSC_ROLE_UDOM0 ? use_grants[class] : 0);
 
     case XEN_SSC_ROLE_UDOM0:
     case XEN_SSC_ROLE_UDOMU:
+    case XEN_SSC_ROLE_SD:
         if ( to == XEN_SSC_ROLE_SDOM0 || to == XEN_SSC_ROLE_DOMB )
             return signal[class] |
                    (from == XEN_SSC_ROLE_UDOM0 ? use_grants[class] : 0);
 
-        if ( from == XEN_SSC_ROLE_UDOM0 && to == XEN_SSC_ROLE_UDOMU &&
-             !memcmp(s->ssc.tenant, t->ssc.tenant, sizeof(s->ssc.tenant)) )
-            return observe[class] | suspend[class];
+        if ( ssc_is_tenant_role(to) && ssc_same_tenant(s, t) )
+            return within_tenant(s, t, class);
 
         break;
     }
@@ -195,15 +274,20 @@ int ssc_check_host(uint16_t class, uint32_t perms)
     switch ( ssc_role(current->domain) )
     {
     case XEN_SSC_ROLE_BOOT:
-        rights = drive_host[class] | describe_host[class] | size_guests[class];
+        rights = drive_host[class] | list_domains[class] |
+                 describe_host[class] | size_guests[class];
         break;
 
     case XEN_SSC_ROLE_SDOM0:
-        rights = drive_host[class];
+        rights = drive_host[class] | list_domains[class];
         break;
 
     case XEN_SSC_ROLE_DOMB:
         rights = size_guests[class];
+        break;
+
+    case XEN_SSC_ROLE_SD:
+        rights = list_domains[class];
         break;
     }
 
@@ -214,6 +298,9 @@ int ssc_check_host(uint16_t class, uint32_t perms)
 int ssc_check_channel(const struct domain *owner, const struct domain *peer)
 {
     const struct domain *currd = current->domain;
+
+    if ( owner->ssc.ring.opener == current && peer == currd )
+        return ssc_check(currd, owner, SECCLASS_SSC, SSC__MONITOR);
 
     /* A builder opens channels in a new domain, but only to itself. */
     if ( owner != currd )

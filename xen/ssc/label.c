@@ -8,7 +8,7 @@
 #include <security.h>
 
 static struct domain_security_struct __ro_after_init
-labels[XEN_SSC_ROLE_UDOMU + 1];
+labels[XEN_SSC_ROLE_SD + 1];
 
 /* Looked up now, so that neither a seal nor the latch can fail half way. */
 static int __init cf_check find_labels(void)
@@ -18,6 +18,7 @@ static int __init cf_check find_labels(void)
         [XEN_SSC_ROLE_DOMB]  = "domb_t",
         [XEN_SSC_ROLE_UDOM0] = "udom0_t",
         [XEN_SSC_ROLE_UDOMU] = "udomu_t",
+        [XEN_SSC_ROLE_SD]    = "sd_t",
     };
     unsigned int role;
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The SSC hypercall, the latch, and the operator's pause. */
+/* The SSC hypercall, and the latch. */
 #include <xen/guest_access.h>
 #include <xen/hypercall.h>
 #include <xen/stop_machine.h>
@@ -62,20 +62,30 @@ static int status(const struct domain *d, struct xen_ssc_status *out)
     out->domb = ssc_domb ? ssc_domb->domain_id : DOMID_INVALID;
     out->role = ssc_role(d);
     out->flags = (ssc_latched ? XEN_SSC_STATUS_latched : 0) |
-                 (d->ssc.operator_paused ? XEN_SSC_STATUS_operator_paused : 0);
+                 (d->ssc.operator_paused ? XEN_SSC_STATUS_operator_paused : 0) |
+                 (ssc_paused_by_holder(d) ? XEN_SSC_STATUS_holder_paused : 0);
 
     return 0;
 }
 
-static int seal(struct domain *d, const struct xen_ssc_seal *request)
+static int locked(struct domain *d, struct xen_ssc_op *op, uint32_t perm)
 {
-    int rc;
+    int rc = ssc_authorise(d, perm);
+
+    if ( rc )
+        return rc;
 
     if ( !domctl_lock_acquire() )
         return -ERESTART;
 
-    /* Asked under the lock, since a seal changes the answer. */
-    rc = ssc_authorise(d, SSC__SEAL) ?: ssc_seal(d, request);
+    /* Asked again under the lock, since a seal changes the answer. */
+    if ( perm == SSC__SEAL )
+        rc = ssc_authorise(d, perm) ?: ssc_seal(d, &op->u.seal);
+    else if ( perm == SSC__HOLDERS )
+        rc = ssc_list_holders(d, &op->u.holders);
+    else
+        rc = ssc_delegate(d, &op->u.grant, perm == SSC__GRANT);
+
     domctl_lock_release();
 
     return rc;
@@ -92,10 +102,22 @@ static int dispatch(struct domain *d, struct xen_ssc_op *op)
         return ssc_authorise(d, SSC__LOAD) ?: ssc_load(d, &op->u.load);
 
     case XEN_SSC_seal:
-        return ssc_authorise(d, SSC__SEAL) ?: seal(d, &op->u.seal);
+        return locked(d, op, SSC__SEAL);
 
     case XEN_SSC_latch:
         return ssc_authorise(d, SSC__LATCH) ?: latch();
+
+    case XEN_SSC_grant:
+        return locked(d, op, SSC__GRANT);
+
+    case XEN_SSC_revoke:
+        return locked(d, op, SSC__REVOKE);
+
+    case XEN_SSC_holders:
+        return locked(d, op, SSC__HOLDERS);
+
+    case XEN_SSC_copy:
+        return ssc_copy(d, &op->u.copy);
     }
 
     return -EOPNOTSUPP;
@@ -127,7 +149,8 @@ long ssc_xsm_op(XEN_GUEST_HANDLE_PARAM(void) arg)
     rc = dispatch(d, &op);
     rcu_unlock_domain(d);
 
-    if ( (op.cmd == XEN_SSC_status || op.cmd == XEN_SSC_load) &&
+    if ( (op.cmd == XEN_SSC_status || op.cmd == XEN_SSC_load ||
+          op.cmd == XEN_SSC_holders || op.cmd == XEN_SSC_copy) &&
          copy_to_guest(arg, &op, 1) )
         return -EFAULT;
 
@@ -135,37 +158,4 @@ long ssc_xsm_op(XEN_GUEST_HANDLE_PARAM(void) arg)
         return hypercall_create_continuation(__HYPERVISOR_xsm_op, "h", arg);
 
     return rc;
-}
-
-/*
- * Sdom0's pause is a bit of its own.  With Xen's shared count it could start a
- * domain before its tenant has checked the measurement, or undo the tenant's
- * pause.  The caller holds the domctl lock.
- */
-int ssc_pause(struct domain *d)
-{
-    if ( ssc_role(current->domain) != XEN_SSC_ROLE_SDOM0 )
-        return domain_pause_by_systemcontroller(d);
-
-    if ( !d->ssc.operator_paused )
-    {
-        d->ssc.operator_paused = true;
-        domain_pause(d);
-    }
-
-    return 0;
-}
-
-int ssc_unpause(struct domain *d)
-{
-    if ( ssc_role(current->domain) != XEN_SSC_ROLE_SDOM0 )
-        return domain_unpause_by_systemcontroller(d);
-
-    if ( !d->ssc.operator_paused )
-        return -EINVAL;
-
-    d->ssc.operator_paused = false;
-    domain_unpause(d);
-
-    return 0;
 }

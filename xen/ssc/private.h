@@ -17,12 +17,43 @@ static inline unsigned int ssc_role(const struct domain *d)
 
 static inline bool ssc_is_tenant_role(unsigned int role)
 {
-    return role == XEN_SSC_ROLE_UDOM0 || role == XEN_SSC_ROLE_UDOMU;
+    return role == XEN_SSC_ROLE_UDOM0 || role == XEN_SSC_ROLE_UDOMU ||
+           role == XEN_SSC_ROLE_SD;
 }
+
+/* Of two domains that have been seen in tenants' roles. */
+static inline bool ssc_same_tenant(const struct domain *a,
+                                   const struct domain *b)
+{
+    smp_rmb();
+
+    return !memcmp(a->ssc.tenant, b->ssc.tenant, sizeof(a->ssc.tenant));
+}
+
+/* copy.c */
+int ssc_copy(struct domain *d, struct xen_ssc_copy *copy);
+int ssc_copy_page(struct page_info *page, unsigned int offset, uint64_t buffer,
+                  unsigned int length, bool write);
+
+/* grant.c */
+unsigned int ssc_rights(const struct domain *holder, const struct domain *d);
+bool ssc_paused_by_holder(const struct domain *d);
+/* These need the domctl lock. */
+struct ssc_holding *ssc_holding(const struct domain *holder, struct domain *d);
+int ssc_list_holders(const struct domain *d, struct xen_ssc_holders *out);
+int ssc_delegate(struct domain *d, const struct xen_ssc_grant *request,
+                 bool add);
 
 /* label.c */
 int ssc_authorise(const struct domain *t, uint32_t perm);
 void ssc_set_role(struct domain *d, unsigned int role);
+
+/* map.c */
+int ssc_sweep_mappings(struct domain *holder);
+
+/* monitor.c */
+int ssc_claim_ring(struct domain *d);
+void ssc_dismiss_monitor(const struct domain *holder, struct domain *d);
 
 /* platform.c */
 extern const char *ssc_platform_defect;

@@ -2,25 +2,22 @@
 /*
  * Loading a new domain, and closing it to its builder.
  *
- *   BUILDING --seal--> SEALING --audit passes--> DOMB, UDOM0 or UDOMU
+ *   BUILDING --seal--> SEALING --audit passes--> DOMB, UDOM0, UDOMU or SD
  *
  * Only the last can be unpaused, and there is no way back.
  */
-#include <xen/domain_page.h>
 #include <xen/event.h>
-#include <xen/guest_access.h>
 
 #include <asm/flushtlb.h>
 #include <asm/hvm/nestedhvm.h>
 #include <asm/p2m.h>
+#include <public/hvm/params.h>
 
 #include "private.h"
 
 static int load_page(struct domain *d, const struct xen_ssc_load *load,
                      unsigned int length)
 {
-    XEN_GUEST_HANDLE_PARAM(void) from =
-        guest_handle_from_ptr(_p(load->buffer), void);
     p2m_type_t type;
     struct page_info *page =
         get_page_from_gfn(d, PFN_DOWN(load->address), &type, P2M_ALLOC);
@@ -34,13 +31,8 @@ static int load_page(struct domain *d, const struct xen_ssc_load *load,
     if ( ssc_role(d) != XEN_SSC_ROLE_BUILDING )
         rc = -EPERM;
     else if ( type == p2m_ram_rw )
-    {
-        void *to = __map_domain_page(page);
-
-        rc = copy_from_guest(to + PAGE_OFFSET(load->address), from, length)
-             ? -EFAULT : 0;
-        unmap_domain_page(to);
-    }
+        rc = ssc_copy_page(page, PAGE_OFFSET(load->address), load->buffer,
+                           length, true);
 
     put_page(page);
 
@@ -149,6 +141,8 @@ int ssc_seal(struct domain *d, const struct xen_ssc_seal *seal)
         ssc_domb = d;
     }
 
+    d->arch.hvm.params[HVM_PARAM_MONITOR_RING_PFN] = XEN_SSC_RING_GFN;
+    spin_lock_init(&d->ssc.ring.lock);
     memcpy(d->ssc.tenant, seal->tenant, sizeof(d->ssc.tenant));
     ssc_set_role(d, seal->role);
 

@@ -30,6 +30,7 @@ struct xen_ssc_status {
     uint16_t flags;
 #define XEN_SSC_STATUS_latched         (1U << 0)
 #define XEN_SSC_STATUS_operator_paused (1U << 1)
+#define XEN_SSC_STATUS_holder_paused   (1U << 2)
 };
 
 /*

@@ -3,19 +3,45 @@
 #ifndef XEN__SSC_H
 #define XEN__SSC_H
 
+#include <xen/mm-frame.h>
+#include <xen/spinlock.h>
 #include <xen/types.h>
 #include <public/xen.h>
 #include <public/ssc.h>
 
 struct domain;
+struct page_info;
+struct vcpu;
+struct xen_domctl_monitor_op;
+struct xen_domctl_vm_event_op;
+struct xen_memory_reservation;
 struct xenpf_enter_acpi_sleep;
+
+struct ssc_holding {
+    struct domain *holder;      /* NULL if the entry is free. */
+    uint16_t rights;
+    uint16_t pauses;
+};
+
+struct ssc_ring {
+    spinlock_t lock;
+    void *page;
+    const struct domain *monitor;
+    const struct vcpu *opener;  /* While it may make the ring's event channel. */
+    bool open;
+};
 
 /* Kept in the domain itself, so that a reused domid inherits nothing. */
 struct ssc_domain {
     uint16_t role;              /* XEN_SSC_ROLE_*, or 0 for Xen's own domains. */
-    bool operator_paused;       /* Under the domctl lock. */
+    uint16_t operator_paused;   /* Under the domctl lock. */
     unsigned int audited_pages; /* How far a preempted seal has got. */
     uint8_t tenant[32];         /* Set once, before a tenant's role is. */
+    /* Of a UdomU. */
+    struct ssc_holding holdings[XEN_SSC_MAX_HOLDERS];
+    struct ssc_ring ring;
+    /* Of an SD: how far a preempted revocation has got. */
+    unsigned long next_to_sweep;
 };
 
 extern bool ssc_latched;
@@ -29,14 +55,39 @@ int ssc_check_flask_op(uint32_t cmd);
 int ssc_domain_create(struct domain *d, uint32_t ssidref);
 bool ssc_console_muted(void);
 
+/* grant.c */
+int ssc_domain_kill(struct domain *d);
+
+/* map.c */
+struct page_info *ssc_get_foreign(const struct domain *holder, struct domain *d,
+                                  unsigned long gfn);
+int ssc_unmap_foreign(struct domain *holder, unsigned long gfn);
+bool ssc_foreign_is_writable(mfn_t mfn);
+
+/* monitor.c */
+int ssc_check_param(const struct domain *d, unsigned int index);
+bool ssc_is_ring_extent(const struct domain *d,
+                        const struct xen_memory_reservation *request);
+int ssc_get_ring(struct domain *d, struct page_info **page);
+int ssc_take_replies(struct domain *d);
+uint32_t ssc_reply_flags(const struct domain *d);
+int ssc_vm_event_domctl(struct domain *d, struct xen_domctl_vm_event_op *request);
+int ssc_monitor_domctl(struct domain *d, struct xen_domctl_monitor_op *request);
+void ssc_domain_free(struct domain *d);
+
 /* ops.c */
 long ssc_xsm_op(XEN_GUEST_HANDLE_PARAM(void) arg);
+
+/* pause.c */
 int ssc_pause(struct domain *d);
 int ssc_unpause(struct domain *d);
 
 /* platform.c */
 int ssc_restrict_hwdom(struct domain *d);
 bool ssc_is_hwdom_mmio(paddr_t start, unsigned int size);
+
+/* scrub.c */
+void ssc_scrub_host(void);
 
 /* sleep.c */
 bool ssc_is_sleep_port(unsigned int port);

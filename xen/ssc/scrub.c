@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* RAM outlasts a reboot, and the operator chooses what is booted next. */
+#include <xen/domain_page.h>
+
+#include <asm/flushtlb.h>
+#include <asm/xstate.h>
+
+#include "private.h"
+
+static bool is_guest(const struct domain *d)
+{
+    return d && !is_system_domain(d) && !is_hardware_domain(d);
+}
+
+static bool may_hold_secrets(const struct page_info *page)
+{
+    return page_state_is(page, free) ? page->count_info & PGC_need_scrub
+                                     : is_guest(page_get_owner(page));
+}
+
+static void scrub_registers(const struct domain *d)
+{
+    struct vcpu *v;
+
+    for_each_vcpu ( d, v )
+    {
+        memset(&v->arch.user_regs, 0, sizeof(v->arch.user_regs));
+        if ( v->arch.xsave_area )
+            memset(v->arch.xsave_area, 0,
+                   max_t(size_t, sizeof(*v->arch.xsave_area),
+                         xstate_uncompressed_size(v->arch.xcr0_accum)));
+    }
+}
+
+/*
+ * The other CPUs have stopped for good, perhaps holding locks, so this takes
+ * none, and goes by the frame table rather than by any list of pages.
+ */
+void ssc_scrub_host(void)
+{
+    static bool begun;
+    const struct domain *d;
+    unsigned long mfn, scrubbed = 0;
+
+    /* A fault in here leads back here. */
+    if ( !ssc_domb || test_and_set_bool(begun) )
+        return;
+
+    for ( mfn = 0; mfn < max_page; mfn++ )
+        if ( mfn_valid(_mfn(mfn)) && may_hold_secrets(mfn_to_page(_mfn(mfn))) )
+        {
+            clear_domain_page(_mfn(mfn));
+            scrubbed++;
+        }
+
+    rcu_read_lock(&domlist_read_lock);
+    for_each_domain ( d )
+        if ( is_guest(d) )
+            scrub_registers(d);
+    rcu_read_unlock(&domlist_read_lock);
+
+    /* A reset discards the caches, and with them the zeroes. */
+    wbinvd();
+    printk("SSC: scrubbed %lu MiB\n", scrubbed >> (20 - PAGE_SHIFT));
+}
