@@ -4,17 +4,23 @@ mkdir -p /tmp/domb/{run,var}
 ln -s ../run /tmp/domb/var/run
 cp /in/programs/ssc-domb /tmp/domb/init
 cp /in/xenstored/xenstored /tmp/domb/
-tools/build/copy-modules.sh /tmp/domb/modules xen-privcmd xen-evtchn xen-gntdev xen-gntalloc
 
 reference() {
     local file=/in/release/$1
     printf '{"sha256": "%s", "size": %s}' "$(sha256sum <"$file" | cut -c -64)" "$(stat -c %s "$file")"
 }
+stock=
+for file in /in/release/sd-*; do
+    name=${file##*/sd-}
+    [ "$name" = agent ] || stock+="${stock:+, }\"$name\": $(reference "sd-$name")"
+done
 cat >/tmp/domb/release.json <<END
 {
     "udom0_kernel": $(reference udom0-vmlinuz),
     "udom0_ramdisk": $(reference udom0-initrd),
-    "grub": $(reference grub-pvh.elf)
+    "grub": $(reference grub-pvh.elf),
+    "sd_agent": $(reference sd-agent),
+    "stock_sds": {$stock}
 }
 END
 tools/build/pack-initramfs.sh /tmp/domb /out/initrd

@@ -33,6 +33,16 @@ QEMU_SOURCE = _source("qemu", "10.0", "SSC_QEMU_SOURCE")
 KERNEL = script_step(
     "kernel", "Debian's kernel", "tools/build/fetch-kernel.sh", "tools/build/apt.sh"
 )
+_LINUX_SOURCE = script_step(
+    "linux-source", "the source of Linux", "tools/kernel/fetch.sh", "tools/build/apt.sh"
+)
+SMALL_KERNEL = script_step(
+    "small-kernel",
+    "the kernel of domB, Udom0 and the SDs, about 5 minutes",
+    "tools/kernel/build.sh",
+    "tools/kernel/ssc.config",
+    needs=(_LINUX_SOURCE,),
+)
 QEMU = script_step(
     "qemu",
     "QEMU for the lab, about 4 minutes",

@@ -13,6 +13,6 @@ add() {
 for name in ssc-node sscadm; do
     add "$programs/$name" /usr/sbin 755
 done
-for name in udom0-vmlinuz udom0-initrd grub-pvh.elf; do
-    add "$release/$name" /usr/lib/ssc 644
+for file in "$release"/*; do
+    add "$file" /usr/lib/ssc 644
 done

@@ -7,57 +7,95 @@ use std::time::Duration;
 
 use serde::Serialize;
 use ssc_link::{Link, Socket, splice};
+use ssc_proto::domb::FromUdom0;
 use ssc_proto::node::{Action, Event};
-use ssc_proto::tenant::{Request, State, Vm, VmOp};
-use ssc_proto::wire::{self, Call};
-use ssc_proto::{Cause, DomId, Fault, Name, RequestId, domb, node};
+use ssc_proto::tenant::Request;
+use ssc_proto::wire::{self, Call, reply};
+use ssc_proto::{Fault, Name, RequestId, node, sd};
 
-use crate::Udom0;
-use crate::tls::Tenant;
+use crate::tls::Caller;
+use crate::{Udom0, dump, rights};
+
+struct Session<'s> {
+    udom0: &'s Udom0,
+    node: &'s Link,
+    id: RequestId,
+    caller: Caller,
+}
+
+/// Where the rest of a request goes, if it is not Udom0's own to answer.
+type Onward = Option<UnixStream>;
 
 pub fn serve(udom0: &Udom0, node: &Link, relayed: UnixStream) -> Result<(), Fault> {
-    let mut tenant = Tenant::accept(&udom0.endpoint, relayed)?;
-    let Call { id, op, .. } = wire::accept(&mut tenant)?;
-    let (name, action) = match op {
-        Request::Vm(op) => return pass_on(tenant, &udom0.domb, id, domb::FromUdom0::Vm(op)),
-        Request::Store(op) => return pass_on(tenant, node, id, node::FromUdom0::Store(op)),
-        Request::Pause { name } => (name, Action::Pause),
-        Request::Unpause { name } => (name, Action::Unpause),
+    let mut caller = Caller::accept(&udom0.endpoint, &udom0.callers, relayed)?;
+    let Call { id, op, .. } = wire::accept(&mut caller)?;
+    let action = match op {
+        Request::Pause { .. } => Action::Pause,
+        Request::Unpause { .. } => Action::Unpause,
+        Request::Administrators(_) => Action::Administrators,
+        _ => Action::Service,
     };
-    let outcome = set_paused(udom0, id, &name, action == Action::Pause);
-    let (domid, cause) = (outcome.as_ref().ok().copied(), outcome.as_ref().err().map(|f| f.cause));
-    let _ = record(node, id, Event { action, domid, cause });
-    wire::send(&mut tenant, &outcome.map(drop))?;
-    Ok(tenant.finish()?)
-}
-
-fn pass_on(mut tenant: Tenant, to: &Link, id: RequestId, op: impl Serialize) -> Result<(), Fault> {
-    let call = Call { version: wire::VERSION, id, op };
-    match to.open().and_then(|mut stream| wire::send(&mut stream, &call).map(|()| stream)) {
-        Ok(stream) => splice(tenant, stream)?,
-        Err(error) => wire::refuse(&mut tenant, &error.into()),
+    let mut session = Session { udom0, node, id, caller };
+    match session.answer(op) {
+        Ok(Some(onward)) => return Ok(splice(session.caller, onward)?),
+        Ok(None) => {}
+        Err(fault) => {
+            session.record(Event { action, domid: None, cause: Some(fault.cause) });
+            wire::refuse(&mut session.caller, &fault);
+        }
     }
-    Ok(())
+    Ok(session.caller.finish()?)
 }
 
-fn record(node: &Link, id: RequestId, event: Event) -> Result<(), Fault> {
-    let mut stream = node.open()?;
-    stream.set_read_timeout(Some(Duration::from_secs(10)))?;
-    wire::call(&mut stream, id, &node::FromUdom0::Record(event))
-}
-
-/// Pausing twice is the same as once, and so is unpausing.
-fn set_paused(udom0: &Udom0, id: RequestId, name: &Name, pause: bool) -> Result<DomId, Fault> {
-    let _turn = ssc_init::lock(&udom0.pausing);
-    let vms: Vec<Vm> = wire::call(&mut udom0.domb.open()?, id, &domb::FromUdom0::Vm(VmOp::List))?;
-    let vm = vms.iter().find(|vm| vm.name == *name).ok_or_else(|| Fault::no_such_vm(name))?;
-    let domid = vm.domid.filter(|_| vm.state != State::Stopping).ok_or_else(|| {
-        Fault::new(Cause::WrongState, format!("{name} is {}: see `ssc list --all`", vm.state))
-    })?;
-    match (pause, udom0.xen.domain_info(domid.0)?.paused) {
-        (true, false) => udom0.xen.pause(domid.0)?,
-        (false, true) => udom0.xen.unpause(domid.0)?,
-        _ => {}
+impl Session<'_> {
+    fn answer(&mut self, op: Request) -> Result<Onward, Fault> {
+        let (udom0, id, to) = (self.udom0, self.id, &mut self.caller);
+        match op {
+            Request::Vm(op) => return self.pass_on(udom0.domb.open()?, FromUdom0::Vm(op)),
+            Request::Store(op) => {
+                return self.pass_on(self.node.open()?, node::FromUdom0::Store(op));
+            }
+            Request::Call { sd, verb, arguments } => {
+                let agent = udom0.services.open(udom0, id, &sd)?;
+                return self.pass_on(agent, sd::Request::Call { verb, arguments });
+            }
+            Request::Pause { name } => self.set_paused(&name, Action::Pause)?,
+            Request::Unpause { name } => self.set_paused(&name, Action::Unpause)?,
+            Request::Grant(asked) => reply(to, &rights::change(udom0, id, asked, true)?)?,
+            Request::Revoke(asked) => reply(to, &rights::change(udom0, id, asked, false)?)?,
+            Request::Grants => reply(to, &rights::list(udom0, id)?)?,
+            Request::DumpCore { name } => dump::send(udom0, id, &name, to)?,
+            Request::Sds => reply(to, &udom0.services.describe(udom0.vms(id)?))?,
+            Request::Alerts { since, follow } => {
+                // It fails only when the reader leaves, which is how following ends.
+                let _ = udom0.alerts.serve(to, since, follow);
+            }
+            Request::Administrators(offered) => {
+                let in_force: Option<_> =
+                    udom0.ask_domb(id, &FromUdom0::Administrators(offered))?;
+                udom0.callers.adopt(in_force.as_ref())?;
+                reply(to, &in_force)?;
+            }
+        }
+        Ok(None)
     }
-    Ok(domid)
+
+    fn pass_on(&self, mut to: UnixStream, op: impl Serialize) -> Result<Onward, Fault> {
+        wire::send(&mut to, &Call { version: wire::VERSION, id: self.id, op })?;
+        Ok(Some(to))
+    }
+
+    fn set_paused(&mut self, name: &Name, action: Action) -> Result<(), Fault> {
+        let (_, domid) = self.udom0.find_live(self.id, name)?;
+        self.udom0.pauses.set(&self.udom0.xen, domid, action == Action::Pause)?;
+        self.record(Event { action, domid: Some(domid), cause: None });
+        reply(&mut self.caller, &())
+    }
+
+    /// Sdom0 may ignore it, to its own cost alone.
+    fn record(&self, event: Event) {
+        let Ok(mut stream) = self.node.open() else { return };
+        let _ = stream.set_read_timeout(Some(Duration::from_secs(10)));
+        let _ = wire::call::<()>(&mut stream, self.id, &node::FromUdom0::Record(event));
+    }
 }

@@ -1,7 +1,7 @@
 //! Builds PVH domains, for domB and for the boot stage that builds domB.
 //!
-//! The calls go in this order: [`Builder::create`], `populate`, `load_kernel`, `load_ramdisk` if
-//! there is one, `connect` if it has a xenstore and a console, and `seal`.
+//! The calls go in this order: [`Builder::create`], `populate`, `load_kernel`, `load_ramdisk` for
+//! each that there is, `connect` if it has a xenstore and a console, and `seal`.
 
 mod acpi;
 pub mod kernel;
@@ -109,11 +109,12 @@ impl<'x> Builder<'x> {
         Ok(())
     }
 
+    /// A second call appends, as Linux allows with initramfs archives.
     pub fn load_ramdisk(&mut self, size: u64, contents: &mut impl Read) -> Result<(), Error> {
         // Linux rounds its own end up to 2 MiB.
-        let address = self.free.next_multiple_of(2 << 20);
+        let address = self.free.next_multiple_of(if self.ramdisk.is_some() { 4 } else { 2 << 20 });
         self.take("ramdisk", address, size)?;
-        self.ramdisk = Some(address..address + size);
+        self.ramdisk.get_or_insert(address..address).end = address + size;
         self.copy(address, size, contents)
     }
 

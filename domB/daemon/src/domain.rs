@@ -12,46 +12,21 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use ssc_builder::Builder;
+use ssc_init::lock;
 use ssc_proto::domb::Role;
 use ssc_proto::node::{Admission, FromDomb};
-use ssc_proto::spec::{Disk, Vif};
 use ssc_proto::tenant::{Lease, State};
-use ssc_proto::{Cause, DomId, Fault, RequestId, TenantId};
-use ssc_xen::{Console, Resources, Shutdown};
+use ssc_proto::{Cause, DomId, Fault, RequestId};
+use ssc_xen::{Console, Shutdown};
 
 use crate::console::Terminal;
-use crate::host::Host;
-use crate::images::Source;
+use crate::host::{Host, Tenant};
+use crate::plan::Plan;
 use crate::registry::{Entry, Signal, Stop};
 use crate::{unpacker, xenstore};
 
 /// How long Sdom0's backends get to let go of a dead domain's pages.
 const LINGER: Duration = Duration::from_secs(10);
-
-pub struct Plan {
-    pub tenant: TenantId,
-    pub role: Role,
-    pub memory_mib: u32,
-    pub vcpus: u32,
-    pub kernel: Source,
-    pub ramdisk: Option<Source>,
-    pub cmdline: String,
-    pub disks: Vec<Disk>,
-    pub vifs: Vec<Vif>,
-}
-
-impl Plan {
-    fn resources(&self) -> Resources {
-        // Each device can fill a few frames of grants on each of its queues.
-        let queues = (self.disks.len() + self.vifs.len()) as u32 * self.vcpus.min(8);
-        Resources {
-            vcpus: self.vcpus,
-            grant_frames: 32 + 4 * queues,
-            maptrack_frames: if self.role == Role::Udom0 { 4 } else { 0 },
-            event_channels: 1024 + 8 * self.vcpus,
-        }
-    }
-}
 
 pub enum End {
     Stopped(Stop),
@@ -63,6 +38,7 @@ pub struct Domain {
     console: Console,
     claim: Claim,
     signal: Arc<Signal>,
+    tenant: &'static Tenant,
     pub leases: Vec<Lease>,
 }
 
@@ -73,7 +49,8 @@ impl Domain {
         plan: &Plan,
         signal: &Arc<Signal>,
     ) -> Result<Self, Fault> {
-        let &Plan { tenant, role, memory_mib, vcpus, .. } = plan;
+        let &Plan { role, memory_mib, vcpus, .. } = plan;
+        let (tenant, _turn) = (plan.tenant.id, lock(&plan.tenant.share.building));
         // Declared first, so that it outlives the builder.
         let claim;
         let mut builder =
@@ -93,7 +70,7 @@ impl Domain {
 
         builder.populate().map_err(fault)?;
         unpacker::load(host, id, &plan.kernel, &mut builder)?;
-        if let Some(ramdisk) = &plan.ramdisk {
+        for ramdisk in plan.ramdisk.iter().chain(&plan.agent) {
             let size = ramdisk.reference.size;
             ramdisk.fetch(host, id, |bytes| builder.load_ramdisk(size, bytes).map_err(fault))?;
         }
@@ -101,6 +78,7 @@ impl Domain {
         let seal = match role {
             Role::Udom0 => ssc_xen::Role::Udom0(tenant.0),
             Role::UdomU => ssc_xen::Role::UdomU(tenant.0),
+            Role::Sd => ssc_xen::Role::Sd(tenant.0),
         };
         builder.seal(&plan.cmdline, seal).map_err(fault)?;
 
@@ -108,8 +86,8 @@ impl Domain {
         xenstore::furnish_domain(host, domid, plan)?;
         host.store.introduce(domid, ports.store)?;
         host.node.call::<()>(id, &FromDomb::Plug { domid: DomId(domid) })?;
-        host.domains.advance(domid, State::Running);
-        Ok(Self { console, claim, signal, leases })
+        host.domains.advance(host, domid, State::Running)?;
+        Ok(Self { console, claim, signal, tenant: plan.tenant, leases })
     }
 
     pub fn domid(&self) -> u16 {
@@ -139,6 +117,7 @@ impl Domain {
                 PollFd::new(&*self.signal, PollFlags::IN),
             ];
             rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
+            self.tenant.share.take_turn();
             let signalled;
             [signalled, woken] = fds.map(|fd| !fd.revents().is_empty());
             if signalled {
@@ -160,7 +139,7 @@ struct Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         let Self { host, domid } = *self;
-        host.domains.advance(domid, State::Stopping);
+        let _ = host.domains.advance(host, domid, State::Stopping);
         let _ = host.xen.destroy(domid);
         xenstore::clear(host, domid);
         host.node.tell(RequestId::fresh(), &FromDomb::Release { domid: DomId(domid) });

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use ssc_crypto::{PublicKey, SecretKey};
 use ssc_init::lock;
-use ssc_proto::{Name, TenantId};
+use ssc_proto::{Fault, Name, TenantId};
 use ssc_xen::{Store, Xen};
 
+use crate::administrators::Roster;
+use crate::delegations::Delegations;
 use crate::images::Release;
 use crate::login::Challenges;
 use crate::node::Node;
 use crate::registry::Registry;
+use crate::share::Share;
 use crate::udom0::Udom0;
 use crate::vm::Vm;
 
@@ -28,9 +32,10 @@ pub struct Host {
     pub challenges: Challenges,
     /// Held while a kernel is unpacked: there is memory for one at a time.
     pub unpacking: Mutex<()>,
-    tenants: Mutex<BTreeMap<TenantId, Arc<Tenant>>>,
+    tenants: Mutex<BTreeMap<TenantId, &'static Tenant>>,
 }
 
+/// Kept until the host stops.
 pub struct Tenant {
     pub id: TenantId,
     pub key: PublicKey,
@@ -38,6 +43,16 @@ pub struct Tenant {
     pub udom0: Mutex<Option<Udom0>>,
     /// They outlive Udom0. The dead are kept too, to be explained.
     pub vms: Mutex<BTreeMap<Name, Arc<Vm>>>,
+    pub delegations: Delegations,
+    pub administrators: Roster,
+    pub latest_alert: AtomicU64,
+    pub share: Share,
+}
+
+impl Tenant {
+    pub fn find(&self, name: &Name) -> Result<Arc<Vm>, Fault> {
+        lock(&self.vms).get(name).cloned().ok_or_else(|| Fault::no_such_vm(name))
+    }
 }
 
 impl Host {
@@ -56,9 +71,23 @@ impl Host {
         })
     }
 
-    pub fn tenant(&self, key: PublicKey) -> Arc<Tenant> {
+    pub fn known_tenant(&self, key: &PublicKey) -> Option<&'static Tenant> {
+        lock(&self.tenants).get(&TenantId::from(key)).copied()
+    }
+
+    pub fn tenant(&self, key: PublicKey) -> &'static Tenant {
         let id = TenantId::from(&key);
-        let new = || Arc::new(Tenant { id, key, udom0: Mutex::default(), vms: Mutex::default() });
-        Arc::clone(lock(&self.tenants).entry(id).or_insert_with(new))
+        lock(&self.tenants).entry(id).or_insert_with(|| {
+            Box::leak(Box::new(Tenant {
+                id,
+                key,
+                udom0: Mutex::default(),
+                vms: Mutex::default(),
+                delegations: Delegations::default(),
+                administrators: Roster::default(),
+                latest_alert: AtomicU64::default(),
+                share: Share::default(),
+            }))
+        })
     }
 }

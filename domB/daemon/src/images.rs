@@ -1,5 +1,6 @@
 //! Kernels and ramdisks, which come from Sdom0's disk and are checked on every use.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Take};
 use std::os::unix::net::UnixStream;
 
@@ -7,7 +8,7 @@ use serde::Deserialize;
 use ssc_crypto::{Digest, Hasher, ImageKey, Keystream};
 use ssc_proto::node::{File, FromDomb};
 use ssc_proto::spec::Image;
-use ssc_proto::{Cause, Fault, RequestId, TenantId};
+use ssc_proto::{Cause, Fault, Name, RequestId, TenantId};
 
 use crate::host::Host;
 
@@ -20,9 +21,27 @@ pub struct Reference {
 /// The release's files that live outside the measured image. This list is inside it.
 #[derive(Deserialize)]
 pub struct Release {
+    /// SDs run it too.
     pub udom0_kernel: Reference,
     pub udom0_ramdisk: Reference,
     pub grub: Reference,
+    pub sd_agent: Reference,
+    stock_sds: BTreeMap<Name, Reference>,
+}
+
+impl Release {
+    pub fn small_kernel(&self) -> Source {
+        Source::released("Udom0 and SD kernel", File::Udom0Kernel, self.udom0_kernel)
+    }
+
+    pub fn stock_sd(&self, name: &Name) -> Result<Source, Fault> {
+        let reference = self.stock_sds.get(name).ok_or_else(|| {
+            let known: Vec<_> = self.stock_sds.keys().map(|name| format!("sd:{name}")).collect();
+            let detail = format!("this release has no sd:{name}, only {}", known.join(", "));
+            Fault::new(Cause::NotFound, detail)
+        })?;
+        Ok(Source::released("SD image", File::StockSd(name.clone()), *reference))
+    }
 }
 
 pub struct Source {
@@ -55,7 +74,8 @@ impl Source {
         consume: impl FnOnce(&mut Fetched) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         let Reference { sha256, size } = self.reference;
-        let (offered, stream): (u64, _) = host.node.open(id, &FromDomb::Fetch(self.file))?;
+        let (offered, stream): (u64, _) =
+            host.node.open(id, &FromDomb::Fetch(self.file.clone()))?;
         if offered != size {
             return Err(self.changed(host, id, format!("it has {offered} bytes, not {size}")));
         }

@@ -1,4 +1,5 @@
-//! A Udom0 is started, or handed its tenant's VMs, only on a fresh signature from that tenant.
+//! A Udom0 is started, or handed its tenant's VMs, only on a fresh signature from that tenant
+//! or from an administrator that it has listed.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -56,9 +57,16 @@ pub fn open(
     host: &'static Host,
     id: RequestId,
     key: PublicKey,
+    administrator: Option<PublicKey>,
     ticket: &Signed<Ticket>,
 ) -> Result<Signed<Udom0Report>, Fault> {
-    let ticket = ticket.verify(&key).map_err(|error| Fault::new(Cause::BadSignature, error))?;
+    let signer = administrator.unwrap_or(key);
+    let ticket = ticket.verify(&signer).map_err(|error| Fault::new(Cause::BadSignature, error))?;
+    if signer != key && !host.known_tenant(&key).is_some_and(|t| t.administrators.lists(&signer)) {
+        let detail = "your key is not among that tenant's administrators on this host: the tenant \
+                      must run `ssc admin add`, and log in once after each boot of the host";
+        return Err(Fault::new(Cause::BadSignature, detail));
+    }
     let challenges = &host.challenges;
     if ticket.domb != host.key.public()
         || !challenges.redeem(ticket.challenge, TenantId::from(&key), challenges.now())
@@ -71,7 +79,7 @@ pub fn open(
         tenant: key,
         kernel: host.release.udom0_kernel.sha256,
         ramdisk: host.release.udom0_ramdisk.sha256,
-        tls_key: udom0::ensure(host, id, &host.tenant(key))?,
+        tls_key: udom0::ensure(host, id, host.tenant(key))?,
     };
     Ok(Signed::new(&report, &host.key))
 }

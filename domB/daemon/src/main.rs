@@ -3,16 +3,20 @@
 //! It answers the node agent ([`operator`]) and each Udom0 ([`requests`]), and trusts neither.
 //! Every domain has one thread that owns it, from its creation to its teardown.
 
+mod administrators;
 mod console;
 mod deadline;
+mod delegations;
 mod domain;
 mod host;
 mod images;
 mod login;
 mod node;
 mod operator;
+mod plan;
 mod registry;
 mod requests;
+mod share;
 mod udom0;
 mod unpacker;
 mod vm;

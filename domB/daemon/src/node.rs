@@ -16,11 +16,15 @@ use ssc_xen::vchan::Dialer;
 use crate::deadline::{Deadline, be_impatient};
 
 const RESTART_TIME: Duration = Duration::from_secs(20);
+/// Further calls wait, so that no tenant can use up the link's streams and make another's fail.
+const MAX_CALLS: usize = ssc_link::MAX_STREAMS / 4;
 
 #[derive(Default)]
 pub struct Node {
     link: Mutex<Option<Link>>,
     linked: Condvar,
+    calls: Mutex<usize>,
+    answered: Condvar,
 }
 
 impl Node {
@@ -56,7 +60,12 @@ impl Node {
     }
 
     pub fn call<T: DeserializeOwned>(&self, id: RequestId, op: &FromDomb) -> Result<T, Fault> {
-        self.open(id, op).map(|(reply, _)| reply)
+        let waited = self.answered.wait_while(lock(&self.calls), |calls| *calls >= MAX_CALLS);
+        *waited.unwrap_or_else(PoisonError::into_inner) += 1;
+        let outcome = self.open(id, op).map(|(reply, _)| reply);
+        *lock(&self.calls) -= 1;
+        self.answered.notify_one();
+        outcome
     }
 
     /// For what Sdom0 may ignore to its own cost alone.

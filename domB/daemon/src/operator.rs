@@ -40,8 +40,8 @@ fn answer(host: &'static Host, call: Call<FromNode>, stream: &mut UnixStream) ->
             reply(stream, &host.domains.snapshot().into_iter().map(describe).collect::<Vec<_>>())
         }
         FromNode::Challenge { tenant } => reply(stream, &host.challenges.issue(tenant)),
-        FromNode::Open { tenant, ticket } => {
-            reply(stream, &login::open(host, call.id, tenant, &ticket)?)
+        FromNode::Open { tenant, administrator, ticket } => {
+            reply(stream, &login::open(host, call.id, tenant, administrator, &ticket)?)
         }
         FromNode::Evict { domid } => {
             let unknown =
@@ -51,7 +51,7 @@ fn answer(host: &'static Host, call: Call<FromNode>, stream: &mut UnixStream) ->
         }
         FromNode::Drain { grace_seconds } => {
             host.domains.close();
-            let is_vm = |entry: &Entry| entry.role == Role::UdomU;
+            let is_vm = |entry: &Entry| entry.role != Role::Udom0;
             for (domid, _) in host.domains.snapshot().iter().filter(|(_, entry)| is_vm(entry)) {
                 host.domains.ask(host, *domid, "poweroff")?;
             }

@@ -97,8 +97,20 @@ impl Registry {
         self.closed.store(true, Ordering::Relaxed);
     }
 
-    pub fn advance(&self, domid: u16, stage: State) {
-        lock(&self.entries).entry(domid).and_modify(|entry| entry.stage = stage);
+    /// Also tells a tenant's Udom0 and its SDs of each other's coming and going.
+    pub fn advance(&self, host: &Host, domid: u16, stage: State) -> io::Result<()> {
+        let mut entries = lock(&self.entries);
+        let Some(entry) = entries.get_mut(&domid) else { return Ok(()) };
+        entry.stage = stage;
+        let (tenant, role) = (entry.tenant, entry.role);
+        let running = |role| -> Vec<u16> {
+            let is = |e: &Entry| (e.tenant, e.role, e.stage) == (tenant, role, State::Running);
+            entries.iter().filter(|(_, entry)| is(entry)).map(|(domid, _)| *domid).collect()
+        };
+        match role {
+            Role::UdomU => Ok(()),
+            _ => xenstore::acquaint(host, running(Role::Udom0).pop(), &running(Role::Sd)),
+        }
     }
 
     pub fn remove(&self, domid: u16) {
@@ -129,16 +141,26 @@ impl Registry {
             State::Running if info.shutdown.is_some() => State::Stopping,
             State::Running if info.paused => State::Paused,
             State::Running if info.paused_by_operator => State::PausedByOperator,
+            State::Running if info.paused_by_sd => State::PausedBySd,
             stage => stage,
         };
         (state, info.cpu_nanoseconds as f64 / 1e9)
     }
 
-    /// Passes "poweroff" or "reboot" to a guest, unless its xenstore nodes are already going.
-    pub fn ask(&self, host: &Host, domid: u16, request: &str) -> io::Result<()> {
+    /// Changes a domain's xenstore nodes, unless they are already going.
+    pub fn while_running(
+        &self,
+        domid: u16,
+        change: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
         match lock(&self.entries).get(&domid) {
-            Some(entry) if entry.stage == State::Running => xenstore::ask(host, domid, request),
+            Some(entry) if entry.stage == State::Running => change(),
             _ => Ok(()),
         }
+    }
+
+    /// Passes "poweroff" or "reboot" to a guest.
+    pub fn ask(&self, host: &Host, domid: u16, request: &str) -> io::Result<()> {
+        self.while_running(domid, || xenstore::ask(host, domid, request))
     }
 }

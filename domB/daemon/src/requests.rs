@@ -20,14 +20,14 @@ use crate::vm::{Phase, Vm};
 const MAX_VMS: usize = 128;
 const MAX_DEAD: usize = 8;
 
-pub struct Request<'r> {
+pub struct Request {
     pub host: &'static Host,
-    pub tenant: &'r Tenant,
+    pub tenant: &'static Tenant,
     pub id: RequestId,
     pub stream: UnixStream,
 }
 
-impl Request<'_> {
+impl Request {
     pub fn serve(mut self, op: VmOp) {
         let action = Action::from(&op);
         if let Err(fault) = self.answer(op) {
@@ -52,11 +52,11 @@ impl Request<'_> {
                 self.reply(&vms.iter().filter_map(|vm| vm.describe(host)).collect::<Vec<_>>())
             }
             VmOp::Attest { name, nonce } => {
-                let vm = self.find(&name)?;
+                let vm = self.tenant.find(&name)?;
                 self.reply(&Signed::new(&vm.measure(vm.domid()?, nonce), &host.key))
             }
             VmOp::Console { name } => {
-                let vm = self.find(&name)?;
+                let vm = self.tenant.find(&name)?;
                 if vm.status().is_over() {
                     vm.domid()?;
                 }
@@ -65,12 +65,12 @@ impl Request<'_> {
                 Ok(())
             }
             VmOp::Log { name } => {
-                let log = self.find(&name)?.terminal.log();
+                let log = self.tenant.find(&name)?.terminal.log();
                 self.reply(&())?;
                 Ok(wire::write_frame(&mut self.stream, &log)?)
             }
             VmOp::Shutdown { name, wait } => {
-                let vm = self.find(&name)?;
+                let vm = self.tenant.find(&name)?;
                 let restarts = vm.status().restarts;
                 record(Some(self.ask(&vm, &name, "poweroff")?));
                 let second = Duration::from_secs(1);
@@ -82,7 +82,7 @@ impl Request<'_> {
                 self.reply(&())
             }
             VmOp::Reboot { name } => {
-                record(Some(self.ask(&*self.find(&name)?, &name, "reboot")?));
+                record(Some(self.ask(&*self.tenant.find(&name)?, &name, "reboot")?));
                 self.reply(&())
             }
             VmOp::Destroy { name } => {
@@ -105,13 +105,9 @@ impl Request<'_> {
         poll(&mut [PollFd::new(&self.stream, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
     }
 
-    fn find(&self, name: &Name) -> Result<Arc<Vm>, Fault> {
-        lock(&self.tenant.vms).get(name).cloned().ok_or_else(|| Fault::no_such_vm(name))
-    }
-
     fn create(&self, spec: Spec) -> Result<(Arc<Vm>, u16), Fault> {
         let name = spec.name.clone();
-        let vm = Vm::new(self.host, self.tenant.id, spec)?;
+        let vm = Vm::new(self.host, self.tenant, spec)?;
         let mut vms = lock(&self.tenant.vms);
         if vms.get(&name).is_some_and(|other| !other.status().is_over()) {
             let detail =
@@ -164,7 +160,7 @@ impl Request<'_> {
     }
 
     fn destroy(&self, name: &Name) -> Result<Option<u16>, Fault> {
-        let vm = self.find(name)?;
+        let vm = self.tenant.find(name)?;
         let domid = vm.domid().ok();
         vm.signal.stop(Stop::ByTenant);
         if !vm.wait(Duration::from_secs(240), |status| status.is_over()) {

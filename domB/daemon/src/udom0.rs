@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
@@ -14,14 +15,15 @@ use ssc_proto::{Cause, Fault, RequestId, wire};
 use ssc_xen::vchan;
 
 use crate::console::Terminal;
-use crate::deadline;
-use crate::domain::{Domain, Plan};
+use crate::domain::Domain;
 use crate::host::{Host, Tenant};
 use crate::images::Source;
+use crate::plan::Plan;
 use crate::registry::{Signal, Stop};
 use crate::requests::Request;
+use crate::{deadline, delegations};
 
-const MEMORY_MIB: u32 = 192;
+const MEMORY_MIB: u32 = 128;
 const BOOT_TIME: Duration = Duration::from_secs(180);
 const FAREWELL: Duration = Duration::from_secs(10);
 
@@ -34,7 +36,7 @@ pub struct Udom0 {
 pub fn ensure(
     host: &'static Host,
     id: RequestId,
-    tenant: &Arc<Tenant>,
+    tenant: &'static Tenant,
 ) -> Result<PublicKey, Fault> {
     let mut slot = lock(&tenant.udom0);
     match &*slot {
@@ -45,15 +47,17 @@ pub fn ensure(
     Ok(slot.insert(start(host, id, tenant)?).tls_key)
 }
 
-fn start(host: &'static Host, id: RequestId, tenant: &Arc<Tenant>) -> Result<Udom0, Fault> {
+fn start(host: &'static Host, id: RequestId, tenant: &'static Tenant) -> Result<Udom0, Fault> {
     let release = &host.release;
     let plan = Plan {
-        tenant: tenant.id,
+        tenant,
         role: Role::Udom0,
+        name: None,
         memory_mib: MEMORY_MIB,
         vcpus: 1,
-        kernel: Source::released("Udom0 kernel", File::Udom0Kernel, release.udom0_kernel),
+        kernel: release.small_kernel(),
         ramdisk: Some(Source::released("Udom0 image", File::Udom0Ramdisk, release.udom0_ramdisk)),
+        agent: None,
         cmdline: ssc_init::CMDLINE.into(),
         disks: Vec::new(),
         vifs: Vec::new(),
@@ -72,10 +76,9 @@ fn start(host: &'static Host, id: RequestId, tenant: &Arc<Tenant>) -> Result<Udo
         stop.stop(Stop::ByTenant);
         link.close();
     });
-    let (tenant, stop, register) =
-        (Arc::clone(tenant), Arc::clone(&signal), Mutex::new(Some(register)));
+    let (stop, register) = (Arc::clone(&signal), Mutex::new(Some(register)));
     std::thread::spawn(move || {
-        incoming.serve(move |stream| drop(serve(host, &tenant, &register, stream)));
+        incoming.serve(move |stream| drop(serve(host, tenant, &register, stream)));
         // Without its link it is of no use.
         stop.stop(Stop::ByTenant);
     });
@@ -89,10 +92,11 @@ fn start(host: &'static Host, id: RequestId, tenant: &Arc<Tenant>) -> Result<Udo
 
 fn serve(
     host: &'static Host,
-    tenant: &Tenant,
+    tenant: &'static Tenant,
     register: &Mutex<Option<mpsc::Sender<PublicKey>>>,
     mut stream: UnixStream,
 ) -> Result<(), Fault> {
+    tenant.share.take_turn();
     let call = deadline::accept(&stream)?;
     match call.op {
         // Only the first counts: it comes from the measured image, before any outside input.
@@ -101,6 +105,16 @@ fn serve(
             None => wire::refuse(&mut stream, &Fault::new(Cause::WrongState, "already registered")),
         },
         FromUdom0::Vm(op) => Request { host, tenant, id: call.id, stream }.serve(op),
+        FromUdom0::Administrators(offered) => {
+            wire::send(&mut stream, &tenant.administrators.offer(&tenant.key, offered))?;
+        }
+        FromUdom0::Delegate { delegation, add } => {
+            wire::send(&mut stream, &delegations::change(host, tenant, &delegation, add))?;
+        }
+        FromUdom0::AlertNumber { take } => {
+            let before = tenant.latest_alert.fetch_add(take.into(), Ordering::Relaxed);
+            wire::reply(&mut stream, &(before + u64::from(take)))?;
+        }
     }
     Ok(())
 }

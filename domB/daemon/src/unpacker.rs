@@ -88,8 +88,16 @@ fn confine() -> io::Result<()> {
 
 fn filter_system_calls() -> Result<(), seccompiler::Error> {
     use libc::*;
-    let allowed =
-        [SYS_recvfrom, SYS_write, SYS_sendto, SYS_brk, SYS_mmap, SYS_mremap, SYS_munmap, SYS_exit_group];
+    let allowed = [
+        SYS_recvfrom,
+        SYS_write,
+        SYS_sendto,
+        SYS_brk,
+        SYS_mmap,
+        SYS_mremap,
+        SYS_munmap,
+        SYS_exit_group,
+    ];
     let filter = SeccompFilter::new(
         allowed.into_iter().map(|call| (call, Vec::new())).collect(),
         SeccompAction::Errno(EPERM as u32),

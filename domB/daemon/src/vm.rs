@@ -12,16 +12,16 @@ use std::time::{Duration, Instant};
 use ssc_crypto::Nonce;
 use ssc_init::lock;
 use ssc_proto::domb::Role;
-use ssc_proto::node::{self, File};
-use ssc_proto::spec::{Action, Boot, Measurement, Spec};
+use ssc_proto::node;
+use ssc_proto::spec::{Action, Boot, Measurement, Service, Spec};
 use ssc_proto::tenant::{self, Death, Lease, State};
-use ssc_proto::{Cause, DomId, Fault, RequestId, TenantId};
+use ssc_proto::{Cause, DomId, Fault, Name, RequestId};
 use ssc_xen::Shutdown;
 
 use crate::console::Terminal;
-use crate::domain::{Domain, End, Plan};
-use crate::host::Host;
-use crate::images::Source;
+use crate::domain::{Domain, End};
+use crate::host::{Host, Tenant};
+use crate::plan::Plan;
 use crate::registry::{Signal, Stop};
 
 /// A VM is left dead after this many lives in a row, each shorter than `SHORT_LIFE`.
@@ -59,28 +59,28 @@ pub struct Vm {
 }
 
 impl Vm {
-    pub fn new(host: &Host, tenant: TenantId, spec: Spec) -> Result<Arc<Self>, Fault> {
+    pub fn new(host: &Host, tenant: &'static Tenant, spec: Spec) -> Result<Arc<Self>, Fault> {
         spec.check()?;
-        let (kernel, ramdisk, cmdline) = match &spec.boot {
-            Boot::Kernel { kernel, ramdisk, cmdline } => (
-                Source::cached("cached kernel", tenant, kernel),
-                ramdisk.as_ref().map(|image| Source::cached("cached ramdisk", tenant, image)),
-                cmdline.clone(),
-            ),
-            Boot::Grub => {
-                (Source::released("PVH GRUB", File::Grub, host.release.grub), None, String::new())
-            }
-        };
-        let (memory_mib, vcpus, role) = (spec.memory_mib, spec.vcpus, Role::UdomU);
-        let (disks, vifs) = (spec.disks.clone(), spec.vifs.clone());
+        let plan = Plan::of(&host.release, tenant, &spec)?;
         Ok(Arc::new(Self {
             terminal: Terminal::default(),
             signal: Signal::new()?,
             spec,
-            plan: Plan { tenant, role, memory_mib, vcpus, kernel, ramdisk, cmdline, disks, vifs },
+            plan,
             status: Mutex::new(Status { phase: Phase::Building, restarts: 0 }),
             changed: Condvar::new(),
         }))
+    }
+
+    pub fn role(&self) -> Role {
+        self.spec.role
+    }
+
+    fn stock(&self) -> Option<Name> {
+        match &self.spec.boot {
+            Boot::Service(Service::Stock(name)) => Some(name.clone()),
+            _ => None,
+        }
     }
 
     /// Builds it, paused, on a thread that then sees it through its life. Returns its domid.
@@ -127,7 +127,7 @@ impl Vm {
                 End::Guest(Shutdown::Watchdog) => (Death::Watchdog, self.spec.on_watchdog),
                 End::Guest(Shutdown::Other) => (Death::Unsupported, Action::Destroy),
             };
-            let (id, tenant) = (RequestId::fresh(), self.plan.tenant);
+            let (id, tenant) = (RequestId::fresh(), self.plan.tenant.id);
             host.node.record(id, tenant, node::Action::Stop, Ok(Some(domid)));
             if action == Action::Destroy {
                 return Some(death);
@@ -138,6 +138,7 @@ impl Vm {
             self.update(|s| *s = Status { phase: Phase::Building, restarts: s.restarts + 1 });
             let restarted = self.boot(host, id).and_then(|domain| {
                 if self.signal.stopped().is_none() {
+                    self.plan.tenant.delegations.carry_over(host, self)?;
                     host.xen.unpause(domain.domid())?;
                 }
                 Ok(domain)
@@ -154,6 +155,7 @@ impl Vm {
     fn finish(&self, death: Option<Death>) {
         let dead = |death| Phase::Dead { death, at: Instant::now() };
         self.update(|status| status.phase = death.map_or(Phase::Forgotten, dead));
+        self.plan.tenant.delegations.forget(self);
         self.terminal.close();
     }
 
@@ -185,6 +187,9 @@ impl Vm {
         let Status { phase, restarts } = self.status();
         let mut vm = tenant::Vm {
             name: self.spec.name.clone(),
+            role: self.spec.role,
+            agent: self.plan.agent.is_some(),
+            stock: self.stock(),
             domid: None,
             state: State::Building,
             memory_mib: self.spec.memory_mib,
@@ -212,12 +217,15 @@ impl Vm {
         let plan = &self.plan;
         Measurement {
             nonce,
-            tenant: plan.tenant,
+            tenant: plan.tenant.id,
             name: self.spec.name.clone(),
             domid: DomId(domid),
+            role: plan.role,
             memory_mib: plan.memory_mib,
             vcpus: plan.vcpus,
             grub: self.spec.boot == Boot::Grub,
+            agent: plan.agent.as_ref().map(|agent| agent.reference.sha256),
+            stock: self.stock(),
             kernel: plan.kernel.reference.sha256,
             ramdisk: plan.ramdisk.as_ref().map(|ramdisk| ramdisk.reference.sha256),
             cmdline: plan.cmdline.clone(),

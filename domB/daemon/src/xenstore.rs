@@ -6,8 +6,8 @@ use std::io;
 use ssc_proto::domb::Role;
 use ssc_xen::Access;
 
-use crate::domain::Plan;
 use crate::host::Host;
+use crate::plan::Plan;
 
 const SDOM0: u16 = 0;
 const INITIALISING: &str = "1";
@@ -30,7 +30,10 @@ fn publish(host: &Host, path: &str, value: &str) -> io::Result<()> {
 
 pub fn furnish_host(host: &Host) -> io::Result<()> {
     let own = home(host.own);
-    host.store.write(&format!("{own}/domid"), &host.own.to_string())?;
+    let private = Access { owner: host.own, reader: None };
+    furnish(host, &own, private, &[("domid", &host.own.to_string())])?;
+    // xenstored lists to each client only the homes that it may read. Each home sets its own access.
+    host.store.let_all_read("/local/domain", host.own)?;
     publish(host, &format!("{own}/name"), "domB")?;
     publish(host, ssc_init::DOMB_KEY_NODE, &host.key.public().to_string())?;
     let access = Access { owner: SDOM0, reader: None };
@@ -41,14 +44,17 @@ pub fn furnish_domain(host: &Host, domid: u16, plan: &Plan) -> io::Result<()> {
     let home = home(domid);
     let id = domid.to_string();
     furnish(host, &home, Access { owner: host.own, reader: Some(domid) }, &[("domid", &id)])?;
-    // For `xl list`. The tenant's name for the VM is not the operator's business.
-    publish(host, &format!("{home}/name"), &format!("{}-{domid}", plan.role))?;
+    match &plan.name {
+        // Not the operator's business, so `xl list` shows none.
+        Some(name) => host.store.write(&format!("{home}/name"), name.as_str())?,
+        None => publish(host, &format!("{home}/name"), &format!("{}-{domid}", plan.role))?,
+    }
     for vcpu in 0..plan.vcpus {
         host.store.write(&format!("{home}/cpu/{vcpu}/availability"), "online")?;
     }
     let writable: &[_] = match plan.role {
         Role::Udom0 => &["control"],
-        Role::UdomU => &["control", "data", "error"],
+        Role::UdomU | Role::Sd => &["control", "data", "error"],
     };
     for folder in writable {
         host.store.make(&format!("{home}/{folder}"), Access { owner: domid, reader: None })?;
@@ -91,6 +97,22 @@ fn add_device(
     let access = |owner, reader| Access { owner, reader: Some(reader) };
     furnish(host, &front, access(domid, SDOM0), &[front_nodes, &to_back].concat())?;
     furnish(host, &back, access(SDOM0, domid), &[back_nodes, &to_front].concat())
+}
+
+/// Lets these SDs, and no others, find a VM and its name.
+pub fn show_to(host: &Host, domid: u16, holders: &[u16]) -> io::Result<()> {
+    let readers = [&[domid], holders].concat();
+    [format!("{}/name", home(domid)), home(domid)]
+        .iter()
+        .try_for_each(|path| host.store.set_readers(path, host.own, &readers))
+}
+
+pub fn acquaint(host: &Host, udom0: Option<u16>, sds: &[u16]) -> io::Result<()> {
+    let list = |domids: &[u16]| domids.iter().map(u16::to_string).collect::<Vec<_>>().join(" ");
+    let tell = |domid, node, value| host.store.write(&format!("{}/{node}", home(domid)), value);
+    let (its_udom0, its_sds) = (list(udom0.as_slice()), list(sds));
+    udom0.iter().try_for_each(|udom0| tell(*udom0, ssc_init::SERVICES_NODE, &its_sds))?;
+    sds.iter().try_for_each(|sd| tell(*sd, ssc_init::UDOM0_NODE, &its_udom0))
 }
 
 pub fn ask(host: &Host, domid: u16, request: &str) -> io::Result<()> {

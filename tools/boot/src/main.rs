@@ -22,6 +22,7 @@ fn main() {
 
 fn boot() -> Result<Infallible> {
     ssc_init::prepare().context("cannot prepare the boot stage")?;
+    ssc_init::load_modules("/modules".as_ref()).context("cannot load Xen's driver")?;
     trusted_stage()?;
     root::start()
 }

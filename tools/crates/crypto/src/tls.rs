@@ -1,4 +1,4 @@
-//! Mutual TLS 1.3 in which each side accepts exactly one public key.
+//! Mutual TLS 1.3 in which each side accepts only public keys that it knows.
 //!
 //! Certificates only carry the keys: names, issuers and dates mean nothing here, so neither side
 //! depends on a clock that the operator sets.
@@ -48,36 +48,45 @@ impl Endpoint {
     }
 
     pub fn connect<S: Read + Write>(&self, transport: S) -> Result<Stream<S>, Error> {
-        self.handshake(transport, Stream::connect)
+        Ok(self.handshake(transport, vec![self.peer], Stream::connect)?.0)
     }
 
     pub fn accept<S: Read + Write>(&self, transport: S) -> Result<Stream<S>, Error> {
-        self.handshake(transport, Stream::accept)
+        Ok(self.accept_any(transport, vec![self.peer])?.0)
+    }
+
+    /// Takes any of `peers` in place of the usual one, and returns which it was.
+    pub fn accept_any<S: Read + Write>(
+        &self,
+        transport: S,
+        peers: Vec<PublicKey>,
+    ) -> Result<(Stream<S>, PublicKey), Error> {
+        self.handshake(transport, peers, Stream::accept)
     }
 
     fn handshake<S: Read + Write>(
         &self,
         transport: S,
+        peers: Vec<PublicKey>,
         side: fn(&mut Stream<S>) -> Result<(), openssl::ssl::Error>,
-    ) -> Result<Stream<S>, Error> {
-        let expected = self.peer;
+    ) -> Result<(Stream<S>, PublicKey), Error> {
         let offered = Arc::new(OnceLock::new());
-        let seen = Arc::clone(&offered);
+        let (seen, allowed) = (Arc::clone(&offered), peers.clone());
         let mut ssl = Ssl::new(&self.context)?;
         let mode = SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT;
         ssl.set_verify_callback(mode, move |_, store| {
             let leaf = store.chain().and_then(|chain| chain.get(0)).and_then(key_of);
             seen.get_or_init(|| leaf);
-            leaf == Some(expected)
+            leaf.is_some_and(|key| allowed.contains(&key))
         });
         let mut stream = Stream::new(ssl, transport)?;
         let outcome = side(&mut stream);
         let actual = offered.get().copied().flatten();
-        if actual != Some(expected) && (outcome.is_ok() || offered.get().is_some()) {
-            return Err(Error::WrongKey { expected, actual });
+        match (actual.filter(|key| peers.contains(key)), outcome) {
+            (Some(peer), Ok(())) => Ok((stream, peer)),
+            (known, Err(error)) if known.is_some() || offered.get().is_none() => Err(error.into()),
+            _ => Err(Error::WrongKey { expected: self.peer, actual }),
         }
-        outcome?;
-        Ok(stream)
     }
 }
 

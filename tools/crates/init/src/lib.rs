@@ -1,6 +1,5 @@
 //! What PID 1 does first in each of the trusted images, which have no shell and no modprobe.
 
-use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
@@ -10,21 +9,27 @@ use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-/// The kernel's command line in domB and Udom0. Neither has a console that anyone can read.
-pub const CMDLINE: &str = "quiet panic=-1 oops=panic sysctl.kernel.sysrq=0 cryptomgr.notests";
+/// The small kernel's command line. Without `unrestricted`, Linux lets only a device model make
+/// hypercalls outside domain 0. The `limit` is in pages, of which each link takes 65.
+pub const CMDLINE: &str =
+    "quiet panic=-1 oops=panic xen_privcmd.unrestricted=1 xen_gntalloc.limit=32768";
 /// Room for the largest kernel that a tenant may send, packed and unpacked.
 pub const DOMB_MIB: u32 = 640;
 pub const DOMB_VCPUS: u32 = 1;
 /// Where domB publishes its public key for the boot stage.
 pub const DOMB_KEY_NODE: &str = "/tool/domb-key";
+/// In an SD's home, domB keeps the domid of its tenant's Udom0, if there is one.
+pub const UDOM0_NODE: &str = "udom0";
+/// In a Udom0's home, it keeps the domids of the tenant's SDs, between spaces.
+pub const SERVICES_NODE: &str = "services";
 
-/// Mounts /dev, /proc and /sys, and loads the modules in /modules.
+/// Mounts /dev, /proc and /sys.
 pub fn prepare() -> io::Result<()> {
     for (kind, folder) in [("devtmpfs", "/dev"), ("proc", "/proc"), ("sysfs", "/sys")] {
         fs::create_dir_all(folder)?;
         mount(kind, folder, kind, MountFlags::NOSUID | MountFlags::NOEXEC, None)?;
     }
-    load_modules(Path::new("/modules"))
+    Ok(())
 }
 
 /// Lets a daemon hold the descriptors of all its domains and streams.
@@ -38,23 +43,13 @@ pub fn load_modules(folder: &Path) -> io::Result<()> {
     let mut paths = fs::read_dir(folder)?.map(|e| Ok(e?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.sort();
     for path in paths {
-        match rustix::system::finit_module(File::open(&path)?, parameters(&path), 0) {
+        match rustix::system::finit_module(File::open(&path)?, c"", 0) {
             // A module for hardware that this machine lacks.
             Ok(()) | Err(Errno::NODEV) => {}
             Err(error) => return Err(io::Error::other(format!("{}: {error}", path.display()))),
         }
     }
     Ok(())
-}
-
-fn parameters(module: &Path) -> &'static CStr {
-    match module.to_string_lossy() {
-        // Otherwise Linux lets only a device model make hypercalls outside domain 0.
-        name if name.ends_with("xen-privcmd.ko") => c"unrestricted=1",
-        // Pages, of which each link takes 65.
-        name if name.ends_with("xen-gntalloc.ko") => c"limit=32768",
-        _ => c"",
-    }
 }
 
 /// Locks even after another thread's panic, which should cost one request and not the daemon.

@@ -17,6 +17,19 @@ pub struct Alert {
     pub text: String,
 }
 
+impl Alert {
+    /// One that concerns no VM.
+    pub fn new(kind: &'static str, text: impl Into<String>) -> Self {
+        Self { kind: kind.parse().expect("a kind is a name"), vm: None, text: text.into() }
+    }
+
+    pub fn bounded(mut self) -> Self {
+        let end = (0..=MAX_TEXT).rfind(|end| self.text.is_char_boundary(*end));
+        self.text.truncate(end.unwrap_or(0));
+        self
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 pub enum Record {

@@ -5,8 +5,8 @@ use ssc_crypto::{PublicKey, Signed};
 
 use crate::administrators::Administrators;
 use crate::front::Ticket;
-use crate::tenant::{State, VmOp};
-use crate::{DomId, Name, TenantId};
+use crate::tenant::{Delegation, State, VmOp};
+use crate::{DomId, Rights, TenantId};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -16,9 +16,7 @@ pub enum FromNode {
     /// Replies `Vec<Domain>`: every tenant domain, from the moment that it is offered for admission.
     List,
     /// As in [`crate::front::Request`].
-    Challenge {
-        tenant: TenantId,
-    },
+    Challenge { tenant: TenantId },
     Open {
         tenant: PublicKey,
         #[serde(default)]
@@ -26,14 +24,10 @@ pub enum FromNode {
         ticket: Signed<Ticket>,
     },
     /// Destroys a VM or a Udom0. Replies `()` once it has been released.
-    Evict {
-        domid: DomId,
-    },
+    Evict { domid: DomId },
     /// Asks every VM to power off, and evicts what is left after the grace. No domain is built
     /// again in this boot. Replies `()`.
-    Drain {
-        grace_seconds: u32,
-    },
+    Drain { grace_seconds: u32 },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,14 +40,23 @@ pub enum FromUdom0 {
     Vm(VmOp),
     /// As in [`crate::tenant::Request`].
     Administrators(Option<Signed<Administrators>>),
-    /// The rights over this VM have changed in Xen: bring xenstore into line. Replies `()`.
-    Delegated {
-        vm: Name,
+    /// Udom0 is about to tell Xen of a grant or a revocation. Replies [`Parties`].
+    Delegate {
+        delegation: Delegation,
+        add: bool,
     },
     /// Numbers an alert, or with `take` false tells the latest number. Replies a `u64`.
     AlertNumber {
         take: bool,
     },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Parties {
+    /// The SD's and the VM's, unless either has no domain just now.
+    pub domids: Option<(DomId, DomId)>,
+    pub before: Rights,
+    pub after: Rights,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

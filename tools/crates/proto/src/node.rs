@@ -56,7 +56,10 @@ pub enum File {
     /// The initramfs that holds the SD agent.
     SdAgent,
     StockSd(Name),
-    Cached { tenant: TenantId, name: Digest },
+    Cached {
+        tenant: TenantId,
+        name: Digest,
+    },
 }
 
 /// Has no room for text, so nothing of a tenant's can reach the operator's log through it.

@@ -56,6 +56,14 @@ impl Rights {
         self.0 == 0
     }
 
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
     pub fn contains(self, right: Right) -> bool {
         self.0 & right as u16 != 0
     }

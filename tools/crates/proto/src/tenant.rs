@@ -131,6 +131,7 @@ pub enum State {
     Running,
     Paused,
     PausedByOperator,
+    PausedBySd,
     Stopping,
     Dead,
 }

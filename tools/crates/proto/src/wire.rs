@@ -44,7 +44,14 @@ pub fn send(stream: &mut (impl Write + ?Sized), message: &impl Serialize) -> io:
 }
 
 pub fn receive<T: DeserializeOwned>(stream: &mut (impl Read + ?Sized)) -> io::Result<T> {
-    parse(&read_frame(stream, MAX_MESSAGE)?)
+    receive_within(stream, MAX_MESSAGE)
+}
+
+pub fn receive_within<T: DeserializeOwned>(
+    stream: &mut (impl Read + ?Sized),
+    limit: usize,
+) -> io::Result<T> {
+    parse(&read_frame(stream, limit)?)
 }
 
 fn parse<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {

@@ -3,10 +3,10 @@
 use std::io;
 use std::ops::Range;
 
-use crate::ffi::{self, check, check_pointer};
+use crate::ffi::{self, check};
+use crate::pinned::{self, Pinned};
 use crate::{PAGE_SIZE, Xen};
 
-const BUFFER_PAGES: usize = 64;
 const SUPERPAGE_ORDER: u32 = 9;
 const TSC_NEVER_EMULATE: u32 = 2;
 const VIRQ_DOM_EXC: i32 = 3;
@@ -27,6 +27,7 @@ pub enum Role {
     DomB,
     Udom0([u8; 32]),
     UdomU([u8; 32]),
+    Sd([u8; 32]),
 }
 
 #[derive(Clone, Copy)]
@@ -57,8 +58,7 @@ pub struct Region {
 pub struct Building<'x> {
     xen: &'x Xen,
     domid: u16,
-    /// A hypercall buffer of `BUFFER_PAGES`, or null.
-    buffer: *mut u8,
+    buffer: Pinned<'x>,
     sealed: bool,
 }
 
@@ -66,16 +66,14 @@ impl<'x> Building<'x> {
     /// Creates a paused PVH domain with no memory.
     pub fn create(xen: &'x Xen, resources: Resources) -> io::Result<Self> {
         let Resources { vcpus, grant_frames, maptrack_frames, event_channels } = resources;
+        let buffer = Pinned::new(xen)?;
         // SAFETY: the handle is open.
         let domid = check(unsafe {
             ffi::shim_create(xen.0, vcpus, grant_frames, maptrack_frames, event_channels)
         })?;
-        let mut new =
-            Self { xen, domid: domid as u16, buffer: std::ptr::null_mut(), sealed: false };
+        let new = Self { xen, domid: domid as u16, buffer, sealed: false };
         // SAFETY: the handle is open, and no call takes any other pointer.
         unsafe {
-            let call = ffi::xc_interface_xcall_handle(xen.0);
-            new.buffer = check_pointer(ffi::xencall_alloc_buffer_pages(call, BUFFER_PAGES))?;
             check(ffi::xc_domain_max_vcpus(xen.0, domid, vcpus))?;
             check(ffi::xc_domain_set_tsc_info(xen.0, domid, TSC_NEVER_EMULATE, 0, 0, 0))?;
             check(ffi::shim_default_cpuid(xen.0, new.domid))?;
@@ -139,13 +137,12 @@ impl<'x> Building<'x> {
 
     /// Copies bytes to a guest-physical address. Xen does the copy: nothing is ever mapped.
     pub fn load(&mut self, address: u64, bytes: &[u8]) -> io::Result<()> {
-        let step = BUFFER_PAGES * PAGE_SIZE as usize;
-        for (chunk, at) in bytes.chunks(step).zip((address..).step_by(step)) {
-            // SAFETY: the buffer is ours alone and at least as long as the chunk.
-            check(unsafe {
-                self.buffer.copy_from_nonoverlapping(chunk.as_ptr(), chunk.len());
-                ffi::shim_load(self.xen.0, self.domid, at, self.buffer, chunk.len())
-            })?;
+        for (chunk, at) in bytes.chunks(pinned::BYTES).zip((address..).step_by(pinned::BYTES)) {
+            let buffer = &mut self.buffer.bytes()[..chunk.len()];
+            buffer.copy_from_slice(chunk);
+            let (from, length) = (buffer.as_ptr(), buffer.len());
+            // SAFETY: the handle is open, and the pointer and length are those of a pinned buffer.
+            check(unsafe { ffi::shim_load(self.xen.0, self.domid, at, from, length) })?;
         }
         Ok(())
     }
@@ -196,6 +193,7 @@ impl<'x> Building<'x> {
             Role::DomB => (5, [0; 32]),
             Role::Udom0(tenant) => (6, tenant),
             Role::UdomU(tenant) => (7, tenant),
+            Role::Sd(tenant) => (8, tenant),
         };
         // SAFETY: the handle is open, and the shim reads 32 bytes.
         check(unsafe { ffi::shim_seal(self.xen.0, self.domid, role, &tenant) })?;
@@ -206,11 +204,6 @@ impl<'x> Building<'x> {
 
 impl Drop for Building<'_> {
     fn drop(&mut self) {
-        // SAFETY: the buffer came from this handle with this size, or is null, which is ignored.
-        unsafe {
-            let call = ffi::xc_interface_xcall_handle(self.xen.0);
-            ffi::xencall_free_buffer_pages(call, self.buffer, BUFFER_PAGES);
-        }
         if !self.sealed {
             let _ = self.xen.destroy(self.domid);
         }

@@ -34,8 +34,17 @@ pub struct HostInfo {
 pub struct DomainInfo {
     pub paused: bool,
     pub paused_by_operator: bool,
+    pub paused_by_sd: bool,
     pub shutdown: Option<Shutdown>,
     pub cpu_nanoseconds: u64,
+}
+
+/// Of the CPUs. The cap is a percentage of one, or 0 for none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Share {
+    pub weight: u16,
+    pub cap: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,14 +62,14 @@ impl Xen {
         check_pointer(unsafe { ffi::xc_interface_open(null_mut(), null_mut(), 0) }).map(Self)
     }
 
-    fn ssc_status(&self, domid: u16) -> io::Result<[u16; 4]> {
-        let mut out = [0; 4];
-        // SAFETY: the handle is open, and the shim writes four values.
+    fn ssc_status(&self, domid: u16) -> io::Result<[u16; 5]> {
+        let mut out = [0; 5];
+        // SAFETY: the handle is open, and the shim writes five values.
         check(unsafe { ffi::shim_status(self.0, domid, &mut out) }).map(|_| out)
     }
 
     pub fn status(&self) -> io::Result<Status> {
-        let [own, domb, latched, _] = self.ssc_status(DOMID_SELF)?;
+        let [own, domb, latched, ..] = self.ssc_status(DOMID_SELF)?;
         Ok(Status { own, domb: (domb != DOMID_INVALID).then_some(domb), latched: latched != 0 })
     }
 
@@ -85,11 +94,25 @@ impl Xen {
             4 => Shutdown::Watchdog,
             _ => Shutdown::Other,
         });
-        let paused_by_operator = self.ssc_status(domid)?[3] != 0;
-        Ok(DomainInfo { paused: paused != 0, paused_by_operator, shutdown, cpu_nanoseconds })
+        let [.., paused_by_operator, paused_by_sd] = self.ssc_status(domid)?.map(|flag| flag != 0);
+        let paused = paused != 0;
+        Ok(DomainInfo { paused, paused_by_operator, paused_by_sd, shutdown, cpu_nanoseconds })
     }
 
-    /// Xen keeps Sdom0's pause apart from everyone else's.
+    pub fn share(&self, domid: u16) -> io::Result<Share> {
+        let mut share = Share { weight: 0, cap: 0 };
+        // SAFETY: the handle is open, and `Share` is laid out as xen_domctl_sched_credit2.
+        check(unsafe { ffi::xc_sched_credit2_domain_get(self.0, domid.into(), &mut share) })?;
+        Ok(share)
+    }
+
+    pub fn set_share(&self, domid: u16, mut share: Share) -> io::Result<()> {
+        // SAFETY: as above.
+        check(unsafe { ffi::xc_sched_credit2_domain_set(self.0, domid.into(), &mut share) })
+            .map(drop)
+    }
+
+    /// Xen keeps Sdom0's pause, and each SD's, apart from the tenant's.
     pub fn pause(&self, domid: u16) -> io::Result<()> {
         // SAFETY: the handle is open.
         check(unsafe { ffi::xc_domain_pause(self.0, domid.into()) }).map(drop)

@@ -3,6 +3,8 @@
 use std::ffi::{CString, c_char, c_int, c_uint, c_ulong, c_void};
 use std::io;
 
+use crate::{Holding, Registers, Share};
+
 /// Any of the libraries' opaque handles.
 pub type Handle = *mut c_void;
 
@@ -20,10 +22,15 @@ pub struct E820Entry {
 }
 
 unsafe extern "C" {
-    pub fn shim_status(xc: Handle, domid: u16, out: &mut [u16; 4]) -> c_int;
+    pub fn shim_status(xc: Handle, domid: u16, out: &mut [u16; 5]) -> c_int;
     pub fn shim_latch(xc: Handle, domb: u16) -> c_int;
     pub fn shim_seal(xc: Handle, domid: u16, role: u16, tenant: &[u8; 32]) -> c_int;
     pub fn shim_load(xc: Handle, domid: u16, at: u64, pinned: *const u8, len: usize) -> c_int;
+    pub fn shim_delegate(xc: Handle, vm: u16, holder: u16, rights: u16, add: bool) -> c_int;
+    pub fn shim_holders(xc: Handle, vm: u16, out: *mut Holding, size: usize) -> c_int;
+    pub fn shim_read(xc: Handle, vm: u16, at: u64, pinned: *mut u8, len: usize) -> c_int;
+    pub fn shim_find_hole(xc: Handle, vm: u16, from: u64, out: &mut [u64; 2]) -> c_int;
+    pub fn shim_registers(xc: Handle, vm: u16, cpu: u16, out: &mut Registers, n: usize) -> c_int;
     pub fn shim_console_write(xc: Handle, text: *const u8, len: usize) -> c_int;
     pub fn shim_create(xc: Handle, vcpus: u32, grants: u32, maps: u32, events: u32) -> c_int;
     pub fn shim_default_cpuid(xc: Handle, domid: u16) -> c_int;
@@ -38,6 +45,8 @@ unsafe extern "C" {
     pub fn xc_domain_pause(xc: Handle, domid: u32) -> c_int;
     pub fn xc_domain_unpause(xc: Handle, domid: u32) -> c_int;
     pub fn xc_domain_destroy(xc: Handle, domid: u32) -> c_int;
+    pub fn xc_sched_credit2_domain_get(xc: Handle, domid: u32, share: &mut Share) -> c_int;
+    pub fn xc_sched_credit2_domain_set(xc: Handle, domid: u32, share: &mut Share) -> c_int;
     pub fn xc_domain_max_vcpus(xc: Handle, domid: u32, vcpus: c_uint) -> c_int;
     pub fn xc_domain_setmaxmem(xc: Handle, domid: u32, kib: u64) -> c_int;
     pub fn xc_domain_claim_pages(xc: Handle, domid: u32, pages: c_ulong) -> c_int;
@@ -101,6 +110,13 @@ unsafe extern "C" {
         len: c_uint,
     ) -> bool;
     pub fn xs_watch(xs: Handle, path: *const c_char, token: *const c_char) -> bool;
+    pub fn xs_unwatch(xs: Handle, path: *const c_char, token: *const c_char) -> bool;
+    pub fn xs_directory(
+        xs: Handle,
+        tx: u32,
+        path: *const c_char,
+        n: &mut c_uint,
+    ) -> *mut *const c_char;
     pub fn xs_read_watch(xs: Handle, strings: &mut c_uint) -> *mut u8;
     pub fn xs_introduce_domain(xs: Handle, domid: c_uint, frame: c_ulong, port: c_uint) -> bool;
     pub fn xs_release_domain(xs: Handle, domid: c_uint) -> bool;

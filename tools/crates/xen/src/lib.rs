@@ -7,13 +7,16 @@
 mod building;
 mod console;
 mod control;
+mod delegation;
 mod ffi;
+mod pinned;
 mod store;
 pub mod vchan;
 
 pub use building::{Building, HvmParam, MemoryKind, Region, Resources, Role};
 pub use console::Console;
-pub use control::{DomainInfo, HostInfo, Shutdown, Status, Xen};
+pub use control::{DomainInfo, HostInfo, Share, Shutdown, Status, Xen};
+pub use delegation::{GuestMemory, Holding, Registers};
 pub use store::{Access, OfferedRing, Store, Watch};
 
 pub const PAGE_SIZE: u64 = 4096;

@@ -4,7 +4,9 @@
  * compiler checks them against Xen's headers. All return -1 and set errno on
  * failure.
  */
+#include <assert.h>
 #include <errno.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,7 +44,7 @@ static int ssc_op(xc_interface *xch, struct xen_ssc_op *op)
     return rc;
 }
 
-int shim_status(xc_interface *xch, uint16_t domid, uint16_t out[4])
+int shim_status(xc_interface *xch, uint16_t domid, uint16_t out[5])
 {
     struct xen_ssc_op op = { .cmd = XEN_SSC_status, .domid = domid };
     int rc = ssc_op(xch, &op);
@@ -51,6 +53,7 @@ int shim_status(xc_interface *xch, uint16_t domid, uint16_t out[4])
     out[1] = op.u.status.domb;
     out[2] = !!(op.u.status.flags & XEN_SSC_STATUS_latched);
     out[3] = !!(op.u.status.flags & XEN_SSC_STATUS_operator_paused);
+    out[4] = !!(op.u.status.flags & XEN_SSC_STATUS_holder_paused);
 
     return rc;
 }
@@ -84,6 +87,83 @@ int shim_load(xc_interface *xch, uint16_t domid, uint64_t address,
     op.u.load.buffer = (uintptr_t)pinned;
 
     return ssc_op(xch, &op);
+}
+
+int shim_delegate(xc_interface *xch, uint16_t vm, uint16_t holder,
+                  uint16_t rights, bool add)
+{
+    struct xen_ssc_op op = {
+        .cmd = add ? XEN_SSC_grant : XEN_SSC_revoke, .domid = vm,
+        .u.grant = { holder, rights },
+    };
+
+    return ssc_op(xch, &op);
+}
+
+int shim_holders(xc_interface *xch, uint16_t vm, void *out, size_t size)
+{
+    struct xen_ssc_op op = { .cmd = XEN_SSC_holders, .domid = vm };
+    int rc = ssc_op(xch, &op);
+
+    assert(size == sizeof(op.u.holders));
+    memcpy(out, &op.u.holders, size);
+
+    return rc;
+}
+
+int shim_read(xc_interface *xch, uint16_t vm, uint64_t address, void *pinned,
+              size_t length)
+{
+    struct xen_ssc_op op = {
+        .cmd = XEN_SSC_copy, .domid = vm,
+        .u.copy = { address, length, (uintptr_t)pinned },
+    };
+
+    return ssc_op(xch, &op);
+}
+
+/* The first address from @from on that holds no RAM, and the next that may. */
+int shim_find_hole(xc_interface *xch, uint16_t vm, uint64_t from,
+                   uint64_t out[2])
+{
+    struct xen_ssc_op op = {
+        .cmd = XEN_SSC_copy, .domid = vm,
+        .u.copy = { from, ~from, .next = ~0ULL, .flags = XEN_SSC_COPY_probe },
+    };
+    int rc = ssc_op(xch, &op);
+
+    out[0] = op.u.copy.address;
+    out[1] = op.u.copy.next;
+
+    return rc && errno != ENXIO ? -1 : 0;
+}
+
+static void list_registers(const HVM_SAVE_TYPE(CPU) *c, void *out, size_t size)
+{
+    const uint64_t list[] = {
+        c->rax, c->rbx, c->rcx, c->rdx, c->rbp, c->rsi, c->rdi, c->rsp,
+        c->r8, c->r9, c->r10, c->r11, c->r12, c->r13, c->r14, c->r15,
+        c->rip, c->rflags,
+        c->cs_sel, c->ds_sel, c->es_sel, c->fs_sel, c->gs_sel, c->ss_sel,
+        c->fs_base, c->gs_base, c->cr3,
+    };
+
+    assert(size == sizeof(list));
+    memcpy(out, list, size);
+}
+
+int shim_registers(xc_interface *xch, uint16_t vm, uint16_t vcpu, void *out,
+                   size_t size)
+{
+    HVM_SAVE_TYPE(CPU) cpu;
+
+    if ( xc_domain_hvm_getcontext_partial(xch, vm, HVM_SAVE_CODE(CPU), vcpu,
+                                          &cpu, sizeof(cpu)) )
+        return -1;
+
+    list_registers(&cpu, out, size);
+
+    return 0;
 }
 
 int shim_console_write(xc_interface *xch, const char *text, size_t length)

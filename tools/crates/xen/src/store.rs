@@ -1,5 +1,6 @@
 //! A xenstore client.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
@@ -10,6 +11,8 @@ use std::time::Duration;
 use crate::ffi::{self, Handle, c_string, check, check_pointer, check_true};
 
 const NO_TRANSACTION: u32 = 0;
+const NONE: u32 = 0;
+const READ: u32 = 1;
 
 struct Connection(Handle);
 
@@ -78,13 +81,38 @@ impl Store {
         unless_missing(self.with(remove)).map(drop)
     }
 
+    pub fn list(&self, path: &str) -> io::Result<Vec<String>> {
+        let (path, mut count) = (c_string(path)?, 0);
+        // SAFETY: the handle is open. The result is one block of our own, from malloc, that starts
+        // with `count` pointers to strings within it.
+        self.with(|xs| unsafe {
+            let names =
+                check_pointer(ffi::xs_directory(xs, NO_TRANSACTION, path.as_ptr(), &mut count))?;
+            let name = |index| CStr::from_ptr(*names.add(index)).to_string_lossy().into_owned();
+            let list = (0..count as usize).map(name).collect();
+            ffi::free(names.cast());
+            Ok(list)
+        })
+    }
+
     /// Makes an empty node.
     pub fn make(&self, path: &str, access: Access) -> io::Result<()> {
         self.write(path, "")?;
-        // The first entry names the owner, and holds the rights of everyone not listed.
-        let owner = ffi::Permission { domid: access.owner.into(), rights: 0 };
-        let reader = access.reader.map(|domid| ffi::Permission { domid: domid.into(), rights: 1 });
-        let mut list: Vec<_> = [owner].into_iter().chain(reader).collect();
+        self.set_readers(path, access.owner, access.reader.as_slice())
+    }
+
+    pub fn set_readers(&self, path: &str, owner: u16, readers: &[u16]) -> io::Result<()> {
+        let entry = |domid: u16, rights| ffi::Permission { domid: domid.into(), rights };
+        let readers = readers.iter().map(|domid| entry(*domid, READ));
+        self.permit(path, [entry(owner, NONE)].into_iter().chain(readers).collect())
+    }
+
+    pub fn let_all_read(&self, path: &str, owner: u16) -> io::Result<()> {
+        self.permit(path, vec![ffi::Permission { domid: owner.into(), rights: READ }])
+    }
+
+    /// The first entry names the owner, and holds the rights of everyone not listed.
+    fn permit(&self, path: &str, mut list: Vec<ffi::Permission>) -> io::Result<()> {
         let (path, length) = (c_string(path)?, list.len() as u32);
         // SAFETY: the handle is open, and the pointer and length are those of one vector.
         self.with(|xs| unsafe {
@@ -114,15 +142,25 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Changes at or below one path. The first wait returns at once.
+/// Changes at or below some paths. Adding a path counts as a change.
 pub struct Watch(Connection);
 
 impl Watch {
     pub fn new(path: &str) -> io::Result<Self> {
-        let (connection, path) = (Connection::open()?, c_string(path)?);
+        let mut watch = Self(Connection::open()?);
+        watch.add(path).map(|()| watch)
+    }
+
+    pub fn add(&mut self, path: &str) -> io::Result<()> {
+        let path = c_string(path)?;
         // SAFETY: the handle is open, and both strings end in NUL.
-        check_true(unsafe { ffi::xs_watch(connection.0, path.as_ptr(), c"watch".as_ptr()) })?;
-        Ok(Self(connection))
+        check_true(unsafe { ffi::xs_watch(self.0.0, path.as_ptr(), path.as_ptr()) })
+    }
+
+    pub fn remove(&mut self, path: &str) -> io::Result<()> {
+        let path = c_string(path)?;
+        // SAFETY: as above.
+        check_true(unsafe { ffi::xs_unwatch(self.0.0, path.as_ptr(), path.as_ptr()) })
     }
 
     pub fn wait(&mut self) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! Channels between domains, by libxenvchan.
 //!
-//! The side that offers a channel shares its own pages. Sdom0 always offers, so that no page of
-//! domB or a Udom0 is ever granted to it.
+//! The side that offers a channel shares its own pages. Sdom0 and SDs always offer, so that no
+//! page of domB or a Udom0 is ever granted to them.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -18,7 +18,7 @@ pub struct Vchan(Handle);
 unsafe impl Send for Vchan {}
 
 /// libxenvchan's names must fit 64 bytes, which these do.
-fn rendezvous(offerer: u16, dialer: u16) -> String {
+pub fn rendezvous(offerer: u16, dialer: u16) -> String {
     format!("/local/domain/{offerer}/data/link/{dialer}")
 }
 
@@ -31,29 +31,30 @@ pub fn offer(own: u16, peer: u16) -> io::Result<Vchan> {
     })
 }
 
+/// Fails unless the peer has an offer that has not been taken.
+pub fn dial(own: u16, peer: u16) -> io::Result<Vchan> {
+    let path = c_string(&rendezvous(peer, own))?;
+    // SAFETY: the path ends in NUL, and a null logger selects the default one.
+    Vchan::new(unsafe { ffi::libxenvchan_client_init(null_mut(), peer.into(), path.as_ptr()) })
+}
+
 /// Connects to each of a peer's offers in turn.
 pub struct Dialer {
+    own: u16,
     peer: u16,
-    path: String,
     offers: Watch,
 }
 
 impl Dialer {
     pub fn new(own: u16, peer: u16) -> io::Result<Self> {
-        let path = rendezvous(peer, own);
-        Ok(Self { peer, offers: Watch::new(&path)?, path })
+        Ok(Self { own, peer, offers: Watch::new(&rendezvous(peer, own))? })
     }
 
     /// Waits for an offer that can be taken.
     pub fn dial(&mut self) -> io::Result<Vchan> {
-        let path = c_string(&self.path)?;
         loop {
             self.offers.wait()?;
-            // SAFETY: the path ends in NUL, and a null logger selects the default one.
-            let vchan = unsafe {
-                ffi::libxenvchan_client_init(null_mut(), self.peer.into(), path.as_ptr())
-            };
-            if let Ok(vchan) = Vchan::new(vchan) {
+            if let Ok(vchan) = dial(self.own, self.peer) {
                 return Ok(vchan);
             }
         }
