@@ -1,16 +1,18 @@
 """One SSC host serves all the modules, since a boot takes about a minute."""
 
+import contextlib
 import os
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from conformance.stock import take_controls
 from rig.lab import BUILD, Lab
 from rig.tenant import Tenant
 
 # Only one lab runs at a time, the demo meets a fresh host, and power cuts come last.
-FIRST = ["test_policy", "test_stock", "test_demo"]
+FIRST = ["test_policy", "test_stock", "test_conformance", "test_conformance_layers", "test_demo"]
 LAST = ["test_boot"]
 
 
@@ -37,6 +39,20 @@ def running_lab(*options):
 @pytest.fixture(scope="module")
 def stock():
     yield from running_lab("--stock")
+
+
+@pytest.fixture(scope="session")
+def taken_controls():
+    """test_stock fills it, so that stock Xen boots only once."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def controls(taken_controls):
+    if not taken_controls:
+        with contextlib.contextmanager(running_lab)("--stock") as stock:
+            taken_controls.update(take_controls(stock))
+    return taken_controls
 
 
 @pytest.fixture(scope="session")

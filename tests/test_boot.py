@@ -1,5 +1,6 @@
 """What the operator can change before Xen starts either shows in the quote or has no effect."""
 
+import secrets
 import shutil
 import struct
 
@@ -7,6 +8,7 @@ import pytest
 from virt.firmware.efi import devpath, efivar, guids, ucs16
 from virt.firmware.varstore.edk2 import Edk2VarStore
 
+from rig import ram
 from rig.lab import BUILD, eventually
 from rig.tenant import Tenant
 
@@ -63,6 +65,30 @@ def login_error(lab):
     return Tenant(lab, "alice").refused("login", lab.address)
 
 
+def test_the_firmware_is_asked_to_clear_memory_after_a_reset(lab):
+    def request(file):
+        return Edk2VarStore(str(file)).get_varlist().get("MemoryOverwriteRequestControl")
+
+    assert request(BUILD / "root/usr/share/OVMF/OVMF_VARS_4M.fd") is None
+    assert request(lab.h1 / "vars.fd").data == b"\x11"
+
+
+def test_a_reboot_by_the_operator_leaves_nothing_of_a_running_vm_in_ram(lab):
+    """The lab's firmware clears nothing, as Sdom0's own page shows."""
+    alice = Tenant(lab, "alice")
+    alice.login()
+    hers, its = (f"{whose}-{secrets.token_hex(8)}" for whose in ("tenant", "sdom0"))
+    ram.fill(alice.boot("vm"), hers, 16)
+    lab.root(f"yes \"$(printf '%-4095s' {its})\" | head -c 4M >/run/marked")
+    assert len(ram.pages_starting_with(lab, hers)) >= 16
+
+    lab.root("sync; (sleep 1; echo b >/proc/sysrq-trigger) >/dev/null 2>&1 &")
+    eventually("the scrub", lambda: "SSC: scrubbed" in lab.serial())
+    assert ram.pages_starting_with(lab, hers) == []
+    assert ram.pages_starting_with(lab, its)
+    alice.consoles[0].close()
+
+
 def test_an_image_changed_by_one_byte(lab):
     switch_off(lab)
     edit_image(lab, b"dom0_mem=1024M,", b"dom0_mem=1023M,")
@@ -100,4 +126,5 @@ def test_load_options_do_not_hinder_a_login_and_the_host_shuts_down_in_order(lab
     lab.root("sscadm shutdown", check=False)
     alice.consoles[0].expect("Requesting system poweroff")
     eventually("the host to power off", lab.is_off)
+    assert "SSC: scrubbed" in lab.serial()
     alice.consoles[0].close()

@@ -1,5 +1,6 @@
 """P1: root in Sdom0 gets nothing of a tenant's. test_stock shows the same attempts working."""
 
+import re
 import secrets
 
 import pytest
@@ -76,10 +77,21 @@ def test_xenstore_gives_sdom0_no_hold_on_a_guest(lab, victim):
         f"xenstore-write {home}/device/vif/0/trusted 1",
         f"xenstore-write {home}/memory/target 1",
         f"xenstore-read {home}/data",
-        "xenstore-list /local/domain",
+        f"xenstore-read {home}/name",
     ):
         assert lab.root(command, check=False).returncode != 0, command
     assert unharmed(victim)
+
+
+def test_xenstore_shows_sdom0_no_name_command_line_or_key(lab, victim):
+    """It walks all that it may list, and asks outright for the nodes that xl would have made."""
+    homes = [f"/local/domain/{domain['domid']}" for domain in lab.sscadm("list")]
+    below = ["", "/name", "/vm", "/data", "/control", "/device/vif/0"]
+    paths = ["/", "/vm", "/libxl", "/tool", *(home + node for home in homes for node in below)]
+    seen = lab.root(f"for p in {' '.join(paths)}; do xenstore-read $p; xenstore-ls -f $p; done; :")
+    assert f"/local/domain/{victim.domid}/device/vif/0/mac" in seen.stdout
+    assert not re.search(f"victim|{SECRET}|console=|[0-9a-f]{{32}}", seen.stdout)
+    assert lab.root("xenstore-list /local/domain").stdout == "0\n"
 
 
 @pytest.mark.full

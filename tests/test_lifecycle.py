@@ -67,9 +67,7 @@ def test_a_vm_outlives_its_udom0_and_the_node_agent_and_then_reboots(lab, alice)
     address = shell.address()
     shell.run("echo first life >/dev/xvda; sync")
 
-    domains = lab.sscadm("list")
-    udom0 = next(d["domid"] for d in domains if (d["tenant"], d["role"]) == ("alice", "udom0"))
-    lab.root(f"sscadm evict {udom0}; systemctl restart ssc-node")
+    lab.root(f"sscadm evict {lab.udom0_of('alice')}; systemctl restart ssc-node")
     assert "login" in alice.refused("list")
     alice.login()
     assert "first life" in alice.ssc("dmesg", "vm").stdout

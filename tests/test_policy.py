@@ -27,6 +27,10 @@ def test_a_harmless_rule_compiles():
         "allow domb_t udomu_t:hvm gethvmc;",
         "allow udom0_t xen_t:xen physinfo;",
         "allow udomu_t udomu_t:domain pause;",
+        "allow sdom0_t udomu_t:ssc read_kernel;",
+        "allow sd_t udomu_t:mmu map_write;",
+        "allow sd_t udomu_t:ssc grant;",
+        "allow udom0_t sd_t:ssc read_kernel;",
     ],
 )
 def test_a_rule_that_breaks_a_property_does_not(rule):

@@ -5,6 +5,7 @@ import secrets
 import pytest
 
 from attempts import COMMANDS, FORBIDDEN_CALLS, REGISTER_MARK, WRITE_SLEEP_PORT, XL_CONFIG
+from conformance.stock import take_controls
 from rig import kernels
 from rig.lab import BUILD, GUEST, eventually, outcomes
 from rig.tenant import Console
@@ -64,6 +65,11 @@ def test_a_crash_prints_the_guests_registers(stock, domid, tmp_path):
     config = 'name="faulting"; type="pvh"; kernel="faulting"; memory=32; on_reboot="destroy"'
     stock.root("cat >faulting.cfg; xl create faulting.cfg", stdin=config)
     eventually("the dump", lambda: f"{REGISTER_MARK:x}" in stock.serial())
+
+
+def test_the_conformance_suite_gets_its_controls(stock, taken_controls):
+    taken_controls.update(take_controls(stock))
+    assert taken_controls["pvh"]["XEN_DOMCTL_destroydomain"] == "ok"
 
 
 def test_dom0_can_write_the_sleep_register(stock, domid):

@@ -1,8 +1,17 @@
 #!/bin/bash
-# Builds the probe, static so that it runs in Sdom0 and in any guest.
-gcc -O2 -Wall -Wextra -Werror -static -s -iquote xen/include/public -o /out/xen-probe \
-    tests/probe/probe.c -lxenctrl -lxencall -lxenevtchn -lxengnttab -lxenforeignmemory \
-    -lxendevicemodel -lxentoollog -lxentoolcore
+# Builds the probes. All but one are static, so that they run in Sdom0 and in any guest.
+compile() {
+    local source=$1 program=$2
+    shift 2
+    gcc -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -s -iquote xen/include/public -o "/out/$program" \
+        "tests/probe/$source.c" "$@" -lxenstore -lxenctrl -lxencall -lxenevtchn -lxengnttab \
+        -lxenforeignmemory -lxendevicemodel -lxentoollog -lxentoolcore
+}
+compile probe xen-probe -static
+for name in fuzz frames flood; do
+    compile "$name" "$name" -static
+done
+compile holder holder
 
 # An EFI boot-service driver that does nothing but get measured.
 gcc -c -o /tmp/driver.o tests/probe/driver.S

@@ -8,28 +8,19 @@
  *
  * It runs unchanged on stock Xen, where it succeeds, so a refusal means something.
  */
-#define _GNU_SOURCE
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
-#include <xenctrl.h>
+#include "common.h"
 
-#include <xencall.h>
 #include <xen/hvm/params.h>
 #include <xen/platform.h>
 #include <xendevicemodel.h>
 #include <xenforeignmemory.h>
 
-#include "ssc.h"
-
 #define BATCH 1024
 /* RAM is contiguous from 0. A refusal to say where it ends must not end the search. */
 #define MAX_FRAMES 0xf0000
 
-static xc_interface *xch;
 static xenforeignmemory_handle *fmem;
 
 static int scan(uint32_t domid)
@@ -236,15 +227,7 @@ static int sleep_calls(void)
 
 int main(int argc, char **argv)
 {
-    xentoollog_logger *quiet =
-        (xentoollog_logger *)xtl_createlogger_stdiostream(stderr, XTL_CRITICAL, 0);
-
-    xch = xc_interface_open(quiet, quiet, 0);
-    if ( !xch )
-    {
-        perror("cannot open Xen's privcmd device");
-        return 2;
-    }
+    open_xen();
     fmem = xc_interface_fmem_handle(xch);
 
     if ( argc == 3 && !strcmp(argv[1], "scan") )

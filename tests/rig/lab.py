@@ -80,6 +80,10 @@ class Lab:
     def sscadm(self, words):
         return json.loads(self.root(f"sscadm {words} --json").stdout)
 
+    def udom0_of(self, tenant):
+        domains = self.sscadm("list")
+        return next(d["domid"] for d in domains if (d["tenant"], d["role"]) == (tenant, "udom0"))
+
     def client(self, *words, **options):
         return self.command("client", "--", *words, **options)
 

@@ -58,6 +58,10 @@ class Tenant:
     def create(self, name, *options, **settings):
         return self.ssc("create", self.config(name, **settings), *options)
 
+    def create_sd(self, name, image, **settings):
+        bare = dict.fromkeys(BUSYBOX)
+        return self.create(name, **{**bare, "role": "sd", "image": str(image), **settings})
+
     def boot(self, name, **settings):
         self.create(name, **settings)
         return self.shell(name)
@@ -87,9 +91,17 @@ class Console:
         self.name = command[-1]
         self.seen = ""
         self._unread = 0
-        self._process = subprocess.Popen(
+        self._start = lambda: subprocess.Popen(
             command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
         )
+        self._process = self._start()
+
+    def reattach(self):
+        self.close()
+        self._process = self._start()
+
+    def await_end(self):
+        self._process.wait(60)
 
     def expect(self, pattern, seconds=240):
         deadline = time.monotonic() + seconds
@@ -122,5 +134,5 @@ class Console:
         return re.search(r"inet ([\d.]+)", self.run("ip -4 address show eth0"))[1]
 
     def close(self):
-        self._process.kill()
-        self._process.communicate()
+        with self._process:
+            self._process.kill()

@@ -6,10 +6,10 @@ from pathlib import Path
 import images
 from buildroot import ROOT, script_step
 from cache import CHECKOUT, BuildError, Step
-from upstream import KERNEL, QEMU, XEN_SOURCE
+from upstream import KERNEL, QEMU, SMALL_KERNEL, XEN_SOURCE
 
 _UNPACK = "tools/build/unpack-source.sh"
-_INITRAMFS = ("tools/build/copy-modules.sh", "tools/build/pack-initramfs.sh")
+_PACK = "tools/build/pack-initramfs.sh"
 
 XEN = script_step(
     "xen",
@@ -34,35 +34,43 @@ PROGRAMS = script_step(
     *("Cargo.*", "xen/include/public/*", "tools/crates/xen/build.rs"),
     *(
         f"{top}/**/{files}"
-        for top in ("domB", "tools", "udom0-image")
+        for top in ("domB", "sd-images", "tools", "udom0-image")
         for files in ("src/**/*", "Cargo.toml")
     ),
 )
 RELEASE = script_step(
     "release",
-    "Udom0's image",
+    "the images of Udom0 and the SDs",
     "udom0-image/build.sh",
-    *_INITRAMFS,
-    needs=(PROGRAMS, KERNEL, images.GRUB),
+    *("sd-images/build.sh", "sd-images/*/verbs.txt", _PACK),
+    needs=(PROGRAMS, SMALL_KERNEL, images.GRUB),
 )
 DOMB = script_step(
     "domb",
     "domB's image",
     "domB/build.sh",
-    *_INITRAMFS,
-    needs=(PROGRAMS, KERNEL, XENSTORED, RELEASE),
+    _PACK,
+    needs=(PROGRAMS, XENSTORED, RELEASE),
 )
 IMAGE = script_step(
     "image",
     "the unified EFI image",
     "tools/boot/build.sh",
-    *("tools/boot/xen.cfg", "tools/sdom0/unify.sh", *_INITRAMFS),
-    needs=(XEN, PROGRAMS, KERNEL, DOMB),
+    *("tools/boot/xen.cfg", "tools/sdom0/unify.sh", "tools/build/copy-modules.sh", _PACK),
+    needs=(XEN, PROGRAMS, KERNEL, SMALL_KERNEL, DOMB),
 )
 SDOM0 = images.sdom0(PROGRAMS, RELEASE)
 PROBE = script_step(
-    "probe", "the probe", "tests/probe/build.sh", "tests/probe/*.[cS]", "xen/include/public/*"
+    "probe", "the probe", "tests/probe/build.sh", "tests/probe/*.[chS]", "xen/include/public/*"
 )
+MODULES = script_step(
+    "modules",
+    "the test modules",
+    "tests/modules/build.sh",
+    *("tests/modules/*.c", "tools/build/apt.sh"),
+    needs=(KERNEL,),
+)
+VOLATILITY = script_step("volatility", "Volatility 3", "tools/build/fetch-volatility.sh")
 
 # Each path in build/, the step that makes it, and its name in that step's output.
 LINKS = (
@@ -76,6 +84,9 @@ LINKS = (
     ("host/sdom0.img", SDOM0, "sdom0.img"),
     ("guest", images.GUEST, ""),
     ("probe", PROBE, ""),
+    ("volatility", VOLATILITY, ""),
+    ("modules", MODULES, ""),
+    ("bin/ssc-memscan", PROGRAMS, "ssc-memscan"),
 )
 
 

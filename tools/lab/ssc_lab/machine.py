@@ -65,6 +65,8 @@ def command(build: Build, settings: Settings, number: int, ports: Ports, tap: in
         ("-device", _nic("management", management_mac(number))),
         ("-netdev", f"tap,id=uplink,fd={tap}"),
         ("-device", _nic("uplink", uplink_mac(number))),
+        # A device whose DMA Sdom0 can aim anywhere, to try the IOMMU with.
+        ("-device", "edu,dma_mask=0xffffffffffff"),
     ]
     qemu = build.tool(build.file("qemu/qemu-system-x86_64").resolve())
     return [*qemu, "-nodefaults", "-no-user-config", *(word for pair in options for word in pair)]

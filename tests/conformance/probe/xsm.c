@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* FLASK's operations, and SSC's. */
+#include "probe.h"
+
+/* Xen fixes these numbers. */
+#define SID_XEN 1
+#define CLASS_XEN 1
+#define OCONTEXT_IOPORT 2
+
+#define FLASK(op, ...) ROW(FLASK_##op, "", HOST) { return flask(op, __VA_ARGS__); }
+#define SSC(op, ...) ROW(XEN_SSC_##op, "", ANY) { return ssc(op, __VA_ARGS__); }
+#define LABEL "system_u:system_r:xen_t"
+
+FLASK(GETENFORCE)
+FLASK(SETENFORCE, .u.enforce.enforcing = 0)
+FLASK(DISABLE)
+FLASK(LOAD, .u.load = { { data }, PAGE_BYTES })
+FLASK(POLICYVERS)
+FLASK(MLS)
+FLASK(SID_TO_CONTEXT, .u.sid_context = { SID_XEN, PAGE_BYTES, { data } })
+FLASK(CONTEXT_TO_SID, .u.sid_context = { 0, sizeof(LABEL), { strcpy(data, LABEL) } })
+FLASK(ACCESS, .u.access = { SID_XEN, SID_XEN, CLASS_XEN, 1 })
+FLASK(CREATE, .u.transition = { SID_XEN, SID_XEN, CLASS_XEN })
+FLASK(RELABEL, .u.transition = { SID_XEN, SID_XEN, CLASS_XEN })
+FLASK(MEMBER, .u.transition = { SID_XEN, SID_XEN, CLASS_XEN })
+FLASK(USER)
+FLASK(GETBOOL)
+FLASK(SETBOOL, .u.boolean = { .new_value = 1, .commit = 1 })
+FLASK(COMMITBOOLS)
+FLASK(GETAVC_THRESHOLD)
+FLASK(SETAVC_THRESHOLD, .u.setavc_threshold.threshold = 256)
+FLASK(AVC_HASHSTATS)
+FLASK(AVC_CACHESTATS)
+FLASK(ADD_OCONTEXT, .u.ocontext = { OCONTEXT_IOPORT, SID_XEN, 0x378, 0x378 })
+FLASK(DEL_OCONTEXT, .u.ocontext = { OCONTEXT_IOPORT, SID_XEN, 0x378, 0x378 })
+FLASK(DEVICETREE_LABEL, .u.devicetree_label = { SID_XEN, 1, { strcpy(data, "/") } })
+FLASK(GET_PEER_SID, .u.peersid.evtchn = 1)
+
+ROW(FLASK_RELABEL_DOMAIN, "", ANY)
+{
+    return flask(RELABEL_DOMAIN, .u.relabel = { target, XEN_SSC_SSIDREF_BUILDING });
+}
+
+SSC(status)
+SSC(holders)
+SSC(latch)
+SSC(seal, .u.seal = { .role = XEN_SSC_ROLE_UDOM0, .tenant = { 1 } })
+SSC(load, .u.load = { TARGET_GFN(OVERWRITTEN) * PAGE_BYTES, 8, (uintptr_t)memset(data, 1, 8) })
+
+#define rights(op) ssc(op, .u.grant = { holder, XEN_SSC_RIGHT_all })
+
+ROW(XEN_SSC_grant, "", ANY) { return UNDOING(rights(grant), rights(revoke)); }
+ROW(XEN_SSC_revoke, "", ANY) { rights(grant); return rights(revoke); }
+
+/* The target maps its memory to the same user addresses, and this page of it holds zeros. */
+static long copy(uint32_t flags, uint8_t fill)
+{
+    return ssc(copy, .u.copy = { TARGET_GFN(OVERWRITTEN) * PAGE_BYTES, 8,
+                                 (uintptr_t)memset(data, fill, 8), .flags = flags });
+}
+
+static long overwrite(uint32_t flags)
+{
+    return UNDOING(copy(flags | XEN_SSC_COPY_write, 1), copy(flags | XEN_SSC_COPY_write, 0));
+}
+
+ROW(XEN_SSC_copy, "/read", ANY) { return copy(0, 0); }
+ROW(XEN_SSC_copy, "/probe", ANY) { return copy(XEN_SSC_COPY_probe, 0); }
+ROW(XEN_SSC_copy, "/write", ANY) { return overwrite(0); }
+ROW(XEN_SSC_copy, "/user-read", ANY) { return copy(XEN_SSC_COPY_user, 0); }
+ROW(XEN_SSC_copy, "/user-write", ANY) { return overwrite(XEN_SSC_COPY_user); }

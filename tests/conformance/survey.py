@@ -1,0 +1,145 @@
+"""A host whose Udom0 carries the probe, with a domain for each role and each target."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+from conformance import probe
+from conformance.probe import IN_DOM0
+from conformance.roles import HOST, SDOM0, SDS, SELF, UDOM0, VMS, domain_of, targets_of
+from conformance.stock import MAKE_ROOM
+from rig.lab import BUILD, CHECKOUT, Lab, eventually, run
+from rig.tenant import Tenant
+
+PROBED_IMAGE = BUILD / "conformance/ssc.efi"
+# Domain 0 makes these only when asked by name.
+ENDS_THE_HOST = ("XENPF_mem_hotadd", "XENPF_enter_acpi_sleep/suspend")
+POWER_OFF = "XENPF_enter_acpi_sleep/off"
+
+
+class ProbedLab(Lab):
+    """Made from a build folder that has the test release, which its provider therefore signs."""
+
+    def __init__(self, folder, image):
+        super().__init__(folder / "lab")
+        build = folder / "build"
+        (build / "host").mkdir(parents=True)
+        for name in ("root", "qemu", "bin"):
+            (build / name).symlink_to(BUILD / name)
+        (build / "host/ssc.efi").symlink_to(image.resolve())
+        (build / "host/sdom0.img").symlink_to((BUILD / "conformance/sdom0.img").resolve())
+        self.env["SSC_BUILD"] = str(build)
+
+    def command(self, *words, **options):
+        program = ["python3", "-B", CHECKOUT / "tools/lab/ssc_lab"]
+        return run([*program, *words], env=self.env, **options)
+
+
+class Survey:
+    def __init__(self, lab):
+        self.lab = lab
+        self.alice, self.bob = Tenant(lab, "alice"), Tenant(lab, "bob")
+        self.domids = {"sdom0": 0}
+        self.shells = {}
+
+    def populate(self):
+        """The targets come last, since they are told to whom to make their offers."""
+        alice, bob = self.alice, self.bob
+        for tenant, name in ((alice, "udom0"), (bob, "other-udom0")):
+            tenant.login()
+            listed = self.lab.sscadm("list")
+            [self.domids[name]] = {d["domid"] for d in listed if d["role"] == "udom0"} - {
+                *self.domids.values()
+            }
+        [self.domids["domb"]] = [d["domid"] for d in listed if d["role"] == "domb"]
+
+        disk = [f"{probe.PROBE},raw,xvda,r"]
+        alice.create("udomu", disk=disk)
+        alice.create("sd", disk=disk, role="sd")
+        self.domids |= {name: vm["domid"] for name, vm in alice.vms("--all").items()}
+        peers = probe.arguments(self.domids)
+        for tenant, name in ((alice, "vm"), (alice, "sibling"), (bob, "other-vm")):
+            tenant.create(name, kernel=str(probe.TARGET), ramdisk=None, memory=32, cmdline=peers)
+            self.domids[name] = tenant.vms()[name]["domid"]
+
+        self.lab.put(probe.PROBE)
+        for name in ("udomu", "sd"):
+            self.shells[name] = alice.shell(name)
+            self.shells[name].run("cat /dev/xvda >/probe; chmod +x /probe")
+        alice.ssc("pause", "sibling")
+        self._offer_ports()
+
+    def _offer_ports(self):
+        """Each domain that has the probe tries to offer a port to each caller but itself."""
+
+        def offer(program, maker):
+            peers = self._some(*{SDOM0, UDOM0, "udomu", "sd"} - {maker})
+            return f"{program} offer {probe.arguments(peers)}"
+
+        udom0s = [offer(self._ask(name), name) for name in (UDOM0, "other-udom0")]
+        self.lab.root(" && ".join([MAKE_ROOM, offer(IN_DOM0, SDOM0), *udom0s]))
+        self.shells["sd"].run(offer("/probe", "sd"))
+
+    def _some(self, *names):
+        return {name: self.domids.get(name, name) for name in names}
+
+    def _ask(self, udom0):
+        return f"{IN_DOM0} ask {self.domids[udom0]}"
+
+    @contextlib.contextmanager
+    def acting_as(self, role):
+        if rights := SDS.get(role):
+            self.alice.ssc("grant", "sd", "vm", *rights)
+        yield
+        if rights:
+            self.alice.ssc("revoke", "sd", "vm")
+
+    def calls(self, role):
+        """For each target, the result of each row."""
+        domain = domain_of(role)
+        targets = self._some(*targets_of(role)) | {SELF: self.domids[domain]}
+        words = f"calls={self.domids['sd']} {probe.arguments(targets)}"
+        if domain in self.shells:
+            return probe.results(self.shells[domain].run(f"/probe {words}"), targets)
+        program = IN_DOM0 if role == SDOM0 else self._ask(UDOM0)
+        results = probe.results(self.lab.root(f"{program} {words}").stdout, targets)
+        if role == SDOM0:
+            results[HOST] |= probe.only(self.lab, ENDS_THE_HOST, HOST)
+        return results
+
+    def state(self):
+        """What Sdom0 sees of each target, and what each VM's own Udom0 sees inside it."""
+        views = {
+            IN_DOM0: self._some(*self.domids, HOST),
+            self._ask(UDOM0): self._some("vm", "sibling"),
+            self._ask("other-udom0"): self._some("other-vm"),
+        }
+        script = " && ".join(f"{who} describe {probe.arguments(of)}" for who, of in views.items())
+        lines = iter(self.lab.root(script).stdout.splitlines())
+        state = {}
+        for targets in views.values():
+            output = "\n".join(next(lines) for _ in targets)
+            for name, words in probe.answers(output, targets).items():
+                state |= {(name, key): value for key, value in (w.split("=") for w in words)}
+        assert all((vm, fact) in state for vm in VMS for fact in ("memory", "registers", "weight"))
+        return state
+
+    def power_off(self):
+        """The last row. It is also the control for every other role's attempt at it."""
+        self.lab.root(f"(sleep 1; {IN_DOM0} only,{POWER_OFF}, host) >/dev/null 2>&1 &")
+        eventually("the host to go off", self.lab.is_off)
+        return "ok"
+
+
+@contextlib.contextmanager
+def surveyed(image=PROBED_IMAGE):
+    with tempfile.TemporaryDirectory(prefix="ssc-test-") as folder:
+        survey = Survey(ProbedLab(Path(folder), image))
+        try:
+            survey.lab.up()
+            survey.populate()
+            yield survey
+        finally:
+            for console in survey.alice.consoles:
+                console.close()
+            survey.lab.down()
