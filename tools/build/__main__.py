@@ -15,7 +15,17 @@ import buildroot
 import checks
 import machine
 import product
-from cache import BuildError
+import testing
+from cache import BuildError, Step
+
+
+def step_named(name: str) -> Step:
+    steps = [*(step for _, step, _ in product.LINKS + testing.LINKS), testing.UNCHECKED_IMAGE]
+    for step in steps:
+        if step.name == name:
+            return step
+        steps.extend(need for need in step.needs if need not in steps)
+    raise BuildError(f"there is no step {name}, only {', '.join(sorted({s.name for s in steps}))}")
 
 
 def main(arguments: list[str]) -> int:
@@ -27,12 +37,13 @@ def main(arguments: list[str]) -> int:
         case ["lint"]:
             return checks.lint()
         case ["test", *rest]:
+            product.link(testing.LINKS)
             return checks.test(rest)
         case ["step", *names] if names:
             for name in names:
-                print(product.step_named(name).build())
+                print(step_named(name).build())
         case ["run", "--with", name, *words] if words:
-            return buildroot.call(*words, needs=(product.step_named(name),))
+            return buildroot.call(*words, needs=(step_named(name),))
         case ["run", *words] if words:
             return buildroot.call(*words)
         case _:

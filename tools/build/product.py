@@ -1,11 +1,12 @@
 """The steps that make SSC itself, and their layout in build/."""
 
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 import images
 from buildroot import ROOT, script_step
-from cache import CHECKOUT, BuildError, Step
+from cache import CHECKOUT, Step
 from upstream import KERNEL, QEMU, SMALL_KERNEL, XEN_SOURCE
 
 _UNPACK = "tools/build/unpack-source.sh"
@@ -63,17 +64,10 @@ SDOM0 = images.sdom0(PROGRAMS, RELEASE)
 PROBE = script_step(
     "probe", "the probe", "tests/probe/build.sh", "tests/probe/*.[chS]", "xen/include/public/*"
 )
-MODULES = script_step(
-    "modules",
-    "the test modules",
-    "tests/modules/build.sh",
-    *("tests/modules/*.c", "tools/build/apt.sh"),
-    needs=(KERNEL,),
-)
-VOLATILITY = script_step("volatility", "Volatility 3", "tools/build/fetch-volatility.sh")
 
-# Each path in build/, the step that makes it, and its name in that step's output.
-LINKS = (
+# A path in build/, the step that makes it, and its name in that step's output.
+Link = tuple[str, Step, str]
+LINKS: tuple[Link, ...] = (
     ("root", ROOT, ""),
     ("qemu", QEMU, ""),
     ("xen", XEN, ""),
@@ -84,30 +78,22 @@ LINKS = (
     ("host/sdom0.img", SDOM0, "sdom0.img"),
     ("guest", images.GUEST, ""),
     ("probe", PROBE, ""),
-    ("volatility", VOLATILITY, ""),
-    ("modules", MODULES, ""),
-    ("bin/ssc-memscan", PROGRAMS, "ssc-memscan"),
 )
 
 
-def step_named(name: str) -> Step:
-    steps = [step for _, step, _ in LINKS]
-    for step in steps:
-        if step.name == name:
-            return step
-        steps.extend(need for need in step.needs if need not in steps)
-    raise BuildError(f"there is no step {name}, only {', '.join(sorted({s.name for s in steps}))}")
+def link(links: Iterable[Link]) -> None:
+    """Build each step, and make its path in build/ point at it."""
+    for path, step, name in links:
+        target, place = step.build() / name, CHECKOUT / "build" / path
+        if not place.is_symlink() or place.readlink() != target:
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.unlink(missing_ok=True)
+            place.symlink_to(target)
 
 
 def install() -> None:
-    """Build everything, and make build/ point at it."""
+    link(LINKS)
     build = CHECKOUT / "build"
-    for path, step, name in LINKS:
-        target, link = step.build() / name, build / path
-        if not link.is_symlink() or link.readlink() != target:
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.unlink(missing_ok=True)
-            link.symlink_to(target)
     from_root = [CHECKOUT / "tools/lab/from-root.sh", build / "root"]
     _launcher(build / "bin/qemu-img", "sh", *from_root, "qemu-img")
     lab = CHECKOUT / "tools/lab/ssc_lab"

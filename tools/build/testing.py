@@ -1,17 +1,11 @@
-"""Steps that make the conformance suite's probe, and the releases that only its labs boot."""
+"""Steps that only the tests need, among them the releases that only the tests' labs boot."""
 
 from dataclasses import replace
 
 from buildroot import script_step
 from cache import Job, Step
-
-PROBE = script_step(
-    "conformance-probe",
-    "the conformance probe",
-    "tests/conformance/build.sh",
-    *("tests/conformance/probe/*", "tests/conformance/target/*", "xen/include/public/*"),
-)
-_UNCHECKED = "tests/conformance/unchecked.patch"
+from product import DOMB, IMAGE, PROGRAMS, RELEASE, SDOM0, XEN, Link
+from upstream import KERNEL
 
 
 def _remade(step: Step, prefix: str, **stand_ins: Step) -> Step:
@@ -25,29 +19,45 @@ def _remade(step: Step, prefix: str, **stand_ins: Step) -> Step:
     return replace(step, name=name, title=title, action=action, needs=tuple(needs.values()))
 
 
-def releases(
-    xen: Step, release: Step, domb: Step, image: Step, sdom0: Step
-) -> tuple[tuple[tuple[str, Step, str], ...], Step]:
-    """The links of the release that carries the probe, and its image without the ssc checks."""
-    probed = script_step(
-        "probed-release",
-        "Udom0's image with the conformance probe",
-        "tests/conformance/build-release.sh",
-        "tools/build/pack-initramfs.sh",
-        needs=(release, PROBE),
-    )
-    probed_domb = _remade(domb, "probed", release=probed)
-    unchecked_xen = script_step(
-        "unchecked-xen",
-        "Xen without the ssc checks, about 2 minutes",
-        f"{xen.salt} {_UNCHECKED}",
-        *(*xen.sources, _UNCHECKED),
-        needs=xen.needs[1:],
-    )
-    links = (
-        ("conformance/programs", PROBE, ""),
-        ("conformance/release", probed, ""),
-        ("conformance/ssc.efi", _remade(image, "probed", domb=probed_domb), "ssc.efi"),
-        ("conformance/sdom0.img", _remade(sdom0, "probed", release=probed), "sdom0.img"),
-    )
-    return links, _remade(image, "unchecked", domb=probed_domb, xen=unchecked_xen)
+_MODULES = script_step(
+    "modules",
+    "the test modules",
+    "tests/modules/build.sh",
+    *("tests/modules/*.c", "tools/build/apt.sh"),
+    needs=(KERNEL,),
+)
+_VOLATILITY = script_step("volatility", "Volatility 3", "tools/build/fetch-volatility.sh")
+_PROBE = script_step(
+    "conformance-probe",
+    "the conformance probe",
+    "tests/conformance/build.sh",
+    *("tests/conformance/probe/*", "tests/conformance/target/*", "xen/include/public/*"),
+)
+_PROBED_RELEASE = script_step(
+    "probed-release",
+    "Udom0's image with the conformance probe",
+    "tests/conformance/build-release.sh",
+    "tools/build/pack-initramfs.sh",
+    needs=(RELEASE, _PROBE),
+)
+_PROBED_DOMB = _remade(DOMB, "probed", release=_PROBED_RELEASE)
+_UNCHECKED = "tests/conformance/unchecked.patch"
+_UNCHECKED_XEN = script_step(
+    "unchecked-xen",
+    "Xen without the ssc checks, about 2 minutes",
+    f"{XEN.salt} {_UNCHECKED}",
+    *(*XEN.sources, _UNCHECKED),
+    needs=XEN.needs[1:],
+)
+
+# Only `make test-full` needs it, so the test builds it.
+UNCHECKED_IMAGE = _remade(IMAGE, "unchecked", domb=_PROBED_DOMB, xen=_UNCHECKED_XEN)
+LINKS: tuple[Link, ...] = (
+    ("volatility", _VOLATILITY, ""),
+    ("modules", _MODULES, ""),
+    ("bin/ssc-memscan", PROGRAMS, "ssc-memscan"),
+    ("conformance/programs", _PROBE, ""),
+    ("conformance/release", _PROBED_RELEASE, ""),
+    ("conformance/ssc.efi", _remade(IMAGE, "probed", domb=_PROBED_DOMB), "ssc.efi"),
+    ("conformance/sdom0.img", _remade(SDOM0, "probed", release=_PROBED_RELEASE), "sdom0.img"),
+)

@@ -108,6 +108,9 @@ static int revoke(struct domain *holder, struct domain *d, unsigned int rights)
         domain_pause(holder);
         domain_unpause(holder);
         holder->ssc.next_to_sweep = 0;
+
+        if ( rights & (XEN_SSC_RIGHT_monitor | XEN_SSC_RIGHT_write) )
+            ssc_discard_replies(holder, d);
     }
 
     rc = ssc_sweep_mappings(holder);

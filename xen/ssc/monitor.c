@@ -18,6 +18,10 @@
 /* Each vCPU needs a slot, since none is allowed to wait for one. */
 #define MAX_VCPUS __CONST_RING_SIZE(vm_event, PAGE_SIZE)
 
+/* Taking any other event changes what the guest does, which is WRITE's. */
+#define EVENT(name) (1U << XEN_DOMCTL_MONITOR_EVENT_##name)
+#define EVENTS (EVENT(WRITE_CTRLREG) | EVENT(MOV_TO_MSR) | EVENT(GUEST_REQUEST))
+
 int ssc_check_param(const struct domain *d, unsigned int index)
 {
     return d == current->domain || index == HVM_PARAM_MONITOR_RING_PFN
@@ -130,14 +134,34 @@ static int close_ring(struct domain *d)
     domain_pause(d);
     rc = control(d, XEN_VM_EVENT_DISABLE);
     for_each_vcpu ( d, v )
+    {
+        v->arch.monitor.next_interrupt_enabled = false;
         while ( atomic_read(&v->vm_event_pause_count) )
             vm_event_vcpu_unpause(v);
+    }
     domain_unpause(d);
 
     return rc;
 }
 
-/* The caller holds the domctl lock, as do those of the next two. */
+/*
+ * Registers from a reply wait for their vCPU to run, which may be long after.
+ * The caller holds the domctl lock, as do those of the next three.
+ */
+void ssc_discard_replies(const struct domain *holder, struct domain *d)
+{
+    struct vcpu *v;
+
+    if ( d->ssc.ring.monitor != holder )
+        return;
+
+    domain_pause(d);
+    for_each_vcpu ( d, v )
+        if ( v->arch.vm_event )
+            v->arch.vm_event->set_gprs = false;
+    domain_unpause(d);
+}
+
 void ssc_dismiss_monitor(const struct domain *holder, struct domain *d)
 {
     if ( d->ssc.ring.monitor != holder )
@@ -182,14 +206,27 @@ int ssc_vm_event_domctl(struct domain *d, struct xen_domctl_vm_event_op *request
     return -ENOSYS;
 }
 
-/* The code that raises events takes an open ring for granted. */
 int ssc_monitor_domctl(struct domain *d, struct xen_domctl_monitor_op *request)
 {
     const struct ssc_ring *ring = &d->ssc.ring;
 
-    if ( request->op != XEN_DOMCTL_MONITOR_OP_GET_CAPABILITIES &&
-         (!ring->open || ring->monitor != current->domain) )
+    if ( request->op == XEN_DOMCTL_MONITOR_OP_GET_CAPABILITIES )
+    {
+        int rc = monitor_domctl(d, request);
+
+        request->event &= EVENTS;
+
+        return rc;
+    }
+
+    /* The code that raises events takes an open ring for granted. */
+    if ( !ring->open || ring->monitor != current->domain )
         return -ENODEV;
+
+    if ( request->op != XEN_DOMCTL_MONITOR_OP_CONTROL_REGISTERS &&
+         (request->op == XEN_DOMCTL_MONITOR_OP_EMULATE_EACH_REP ||
+          request->event > 31 || !(EVENTS & (1U << request->event))) )
+        return -EOPNOTSUPP;
 
     return monitor_domctl(d, request);
 }

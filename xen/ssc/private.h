@@ -53,6 +53,7 @@ int ssc_sweep_mappings(struct domain *holder);
 
 /* monitor.c */
 int ssc_claim_ring(struct domain *d);
+void ssc_discard_replies(const struct domain *holder, struct domain *d);
 void ssc_dismiss_monitor(const struct domain *holder, struct domain *d);
 
 /* platform.c */

@@ -7,15 +7,16 @@
 
 #include "private.h"
 
+/* A page's owner may have been freed already, so this does not look inside. */
 static bool is_guest(const struct domain *d)
 {
-    return d && !is_system_domain(d) && !is_hardware_domain(d);
+    return d && d != hardware_domain && d != dom_io && d != dom_xen;
 }
 
 static bool may_hold_secrets(const struct page_info *page)
 {
-    return page_state_is(page, free) ? page->count_info & PGC_need_scrub
-                                     : is_guest(page_get_owner(page));
+    return (page->count_info & PGC_need_scrub) ||
+           (!page_state_is(page, free) && is_guest(page_get_owner(page)));
 }
 
 static void scrub_registers(const struct domain *d)

@@ -117,10 +117,10 @@ impl Domain {
                 PollFd::new(&*self.signal, PollFlags::IN),
             ];
             rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
-            self.tenant.share.take_turn();
             let signalled;
             [signalled, woken] = fds.map(|fd| !fd.revents().is_empty());
             if signalled {
+                self.tenant.share.take_turn();
                 self.console.acknowledge()?;
             }
             if woken {
