@@ -1,14 +1,11 @@
 """The ssc checks matter: FLASK alone lets one tenant into another. test_policy is the converse."""
 
-from pathlib import Path
-
 import pytest
 
 from conformance import verdict
 from conformance.roles import SDS, UDOM0, UDOMU
-from conformance.survey import surveyed
+from conformance.survey import patched_image, surveyed
 from conformance.table import ALLOWED
-from rig.lab import CHECKOUT, run
 
 pytestmark = pytest.mark.full
 
@@ -18,9 +15,7 @@ CHECKED_AGAIN = {"XEN_SSC_grant", "XEN_SSC_revoke"}
 
 @pytest.fixture(scope="module")
 def verdicts(controls):
-    step = ["python3", "-B", "tools/build", "step", "unchecked-image"]
-    image = Path(run(step, cwd=CHECKOUT, timeout=1800).stdout.strip()) / "ssc.efi"
-    with surveyed(image) as survey:
+    with surveyed(patched_image("unchecked")) as survey:
         return verdict.judge({role: survey.calls(role) for role in (UDOMU, UDOM0, "sd")}, controls)
 
 

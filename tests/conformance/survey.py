@@ -53,21 +53,29 @@ class Survey:
             }
         [self.domids["domb"]] = [d["domid"] for d in listed if d["role"] == "domb"]
 
-        disk = [f"{probe.PROBE},raw,xvda,r"]
-        alice.create("udomu", disk=disk)
-        alice.create("sd", disk=disk, role="sd")
+        self.create_prober("udomu")
+        self.create_prober("sd", role="sd")
         self.domids |= {name: vm["domid"] for name, vm in alice.vms("--all").items()}
         peers = probe.arguments(self.domids)
         for tenant, name in ((alice, "vm"), (alice, "sibling"), (bob, "other-vm")):
-            tenant.create(name, kernel=str(probe.TARGET), ramdisk=None, memory=32, cmdline=peers)
+            self.create_target(tenant, name, peers)
             self.domids[name] = tenant.vms()[name]["domid"]
 
         self.lab.put(probe.PROBE)
         for name in ("udomu", "sd"):
-            self.shells[name] = alice.shell(name)
-            self.shells[name].run("cat /dev/xvda >/probe; chmod +x /probe")
+            self.open_shell(name)
         alice.ssc("pause", "sibling")
         self._offer_ports()
+
+    def create_prober(self, name, **settings):
+        self.alice.create(name, disk=[f"{probe.PROBE},raw,xvda,r"], **settings)
+
+    def open_shell(self, name):
+        self.shells[name] = self.alice.shell(name)
+        self.shells[name].run("cat /dev/xvda >/probe; chmod +x /probe")
+
+    def create_target(self, tenant, name, peers="0"):
+        tenant.create(name, kernel=str(probe.TARGET), ramdisk=None, memory=32, cmdline=peers)
 
     def _offer_ports(self):
         """Each domain that has the probe tries to offer a port to each caller but itself."""
@@ -129,6 +137,11 @@ class Survey:
         self.lab.root(f"(sleep 1; {IN_DOM0} only,{POWER_OFF}, host) >/dev/null 2>&1 &")
         eventually("the host to go off", self.lab.is_off)
         return "ok"
+
+
+def patched_image(name):
+    step = ["python3", "-B", "tools/build", "step", f"{name}-image"]
+    return Path(run(step, cwd=CHECKOUT, timeout=1800).stdout.strip()) / "ssc.efi"
 
 
 @contextlib.contextmanager

@@ -41,17 +41,18 @@ _PROBED_RELEASE = script_step(
     needs=(RELEASE, _PROBE),
 )
 _PROBED_DOMB = _remade(DOMB, "probed", release=_PROBED_RELEASE)
-_UNCHECKED = "tests/conformance/unchecked.patch"
-_UNCHECKED_XEN = script_step(
-    "unchecked-xen",
-    "Xen without the ssc checks, about 2 minutes",
-    f"{XEN.salt} {_UNCHECKED}",
-    *(*XEN.sources, _UNCHECKED),
-    needs=XEN.needs[1:],
-)
 
-# Only `make test-full` needs it, so the test builds it.
-UNCHECKED_IMAGE = _remade(IMAGE, "unchecked", domb=_PROBED_DOMB, xen=_UNCHECKED_XEN)
+
+def _patched_image(name: str) -> Step:
+    patch = f"tests/conformance/{name}.patch"
+    title = f"Xen with {patch}, about 2 minutes"
+    sources = (*XEN.sources, patch)
+    xen = script_step(f"{name}-xen", title, f"{XEN.salt} {patch}", *sources, needs=XEN.needs[1:])
+    return _remade(IMAGE, name, domb=_PROBED_DOMB, xen=xen)
+
+
+# Only `make test-full` needs these, so its tests build them.
+PATCHED_IMAGES = (_patched_image("unchecked"), _patched_image("reusing"))
 LINKS: tuple[Link, ...] = (
     ("volatility", _VOLATILITY, ""),
     ("modules", _MODULES, ""),

@@ -38,14 +38,14 @@ _LINUX_SOURCE = script_step(
 )
 SMALL_KERNEL = script_step(
     "small-kernel",
-    "the kernel of domB, Udom0 and the SDs, about 5 minutes",
+    "the kernel of domB, Udom0 and the SDs, about 8 minutes",
     "tools/kernel/build.sh",
     "tools/kernel/ssc.config",
     needs=(_LINUX_SOURCE,),
 )
 QEMU = script_step(
     "qemu",
-    "QEMU for the lab, about 4 minutes",
+    "QEMU for the lab, about 6 minutes",
     "tools/lab/qemu/build.sh",
     "tools/lab/qemu/*.patch",
     "tools/build/unpack-source.sh",

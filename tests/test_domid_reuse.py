@@ -1,0 +1,52 @@
+"""P3: a domain inherits nothing from the last that had its domid, on a Xen that reuses them."""
+
+import pytest
+
+from conformance import probe
+from conformance.survey import patched_image, surveyed
+
+pytestmark = pytest.mark.full
+
+ROWS = [
+    *("XEN_SSC_copy/read", "XENMEM_add_to_physmap_batch/foreign"),
+    *("XEN_DOMCTL_getdomaininfo", "XEN_DOMCTL_gethvmcontext"),
+]
+
+
+@pytest.fixture(scope="module")
+def survey():
+    with surveyed(patched_image("reusing")) as survey:
+        yield survey
+
+
+def reach(survey):
+    """What the SD gets on the domid that `vm` began with."""
+    domids = {"vm": survey.domids["vm"]}
+    command = f"/probe only,{','.join(ROWS)}, {probe.arguments(domids)}"
+    return set(probe.results(survey.shells["sd"].run(command), domids)["vm"].values())
+
+
+def grant(survey):
+    survey.alice.ssc("grant", "sd", "vm", "KERN_MEM", "VCPU")
+    assert reach(survey) == {"ok"}
+
+
+def test_a_new_holder(survey):
+    grant(survey)
+    survey.alice.ssc("destroy", "sd")
+    survey.create_prober("sd", role="sd")
+    survey.open_shell("sd")
+    assert survey.alice.vms()["sd"]["domid"] == survey.domids["sd"]
+    assert reach(survey) == {"EPERM"}
+    assert survey.alice.json("grants") == []
+
+
+@pytest.mark.parametrize("owner", ["alice", "bob"])
+def test_a_new_target(survey, owner):
+    grant(survey)
+    survey.alice.ssc("destroy", "vm")
+    tenant = getattr(survey, owner)
+    survey.create_target(tenant, "vm")
+    assert tenant.vms()["vm"]["domid"] == survey.domids["vm"]
+    assert reach(survey) == {"EPERM"}
+    assert survey.alice.json("grants") == []
