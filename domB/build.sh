@@ -24,3 +24,6 @@ cat >/tmp/domb/release.json <<END
 }
 END
 tools/build/pack-initramfs.sh /tmp/domb /out/initrd
+# domB has no console, and a Rust program that starts with no standard streams opens this for them.
+printf '#mtree\ndev/null type=char device=linux,1,3 mode=666 uid=0 gid=0 time=0\n' |
+    bsdtar -C /tmp/domb -cf - --format newc @- | zstd -q >>/out/initrd
