@@ -93,7 +93,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     std::thread::spawn(move || {
         // A Udom0 that carried on deaf to its SDs would look as if they had nothing to say.
-        let Err(_) = udom0.services.maintain(udom0, status.own);
+        let Err(error) = udom0.services.maintain(udom0, status.own);
+        eprintln!("cannot follow the SDs: {error}");
         std::process::exit(1);
     });
 

@@ -58,7 +58,7 @@ fn run(dom0_store_port: &str) -> io::Result<Infallible> {
         if let Some(status) = xenstored.try_wait()? {
             return Err(io::Error::other(format!("xenstored did not start: {status}")));
         }
-        if std::path::Path::new("/run/xenstored/socket").exists() {
+        if std::path::Path::new(ssc_xen::STORE_SOCKET).exists() {
             if let Ok(store) = Store::open() {
                 break store;
             }

@@ -15,11 +15,9 @@
 static struct xs_handle *store;
 static char node[64];
 
-static void watch(const char *domid)
+static void meet(const char *domid)
 {
     snprintf(node, sizeof(node), "/local/domain/0/conformance-%s", domid);
-    if ( !xs_watch(store, node, "") )
-        err(1, "cannot watch %s", node);
 }
 
 static void put(const char *text)
@@ -28,17 +26,17 @@ static void put(const char *text)
         err(1, "cannot write %s", node);
 }
 
+/* It polls, since the static libxenstore cannot mix watches with requests. */
 static char *await(bool an_answer)
 {
     for ( ; ; )
     {
-        unsigned int count;
         char *text = xs_read(store, XBT_NULL, node, NULL);
 
         if ( text && *text && (*text == '=') == an_answer )
             return text;
         free(text);
-        free(xs_read_watch(store, &count));
+        usleep(150000);
     }
 }
 
@@ -51,7 +49,7 @@ int serve(void)
         usleep(200000);
     if ( !(domid = xs_read(store, XBT_NULL, "domid", NULL)) )
         err(1, "cannot read this domain's id");
-    watch(domid);
+    meet(domid);
 
     for ( ; ; )
     {
@@ -75,7 +73,7 @@ int ask(const char *domid, const char *verb, char **names)
 
     if ( !(store = xs_open(0)) )
         err(1, "cannot open xenstore");
-    watch(domid);
+    meet(domid);
     put("");
     if ( !xs_set_permissions(store, XBT_NULL, node, access, 2) )
         err(1, "cannot share %s", node);

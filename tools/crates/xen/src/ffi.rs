@@ -109,15 +109,12 @@ unsafe extern "C" {
         permissions: *mut Permission,
         len: c_uint,
     ) -> bool;
-    pub fn xs_watch(xs: Handle, path: *const c_char, token: *const c_char) -> bool;
-    pub fn xs_unwatch(xs: Handle, path: *const c_char, token: *const c_char) -> bool;
     pub fn xs_directory(
         xs: Handle,
         tx: u32,
         path: *const c_char,
         n: &mut c_uint,
     ) -> *mut *const c_char;
-    pub fn xs_read_watch(xs: Handle, strings: &mut c_uint) -> *mut u8;
     pub fn xs_introduce_domain(xs: Handle, domid: c_uint, frame: c_ulong, port: c_uint) -> bool;
     pub fn xs_release_domain(xs: Handle, domid: c_uint) -> bool;
 

@@ -12,11 +12,13 @@ mod ffi;
 mod pinned;
 mod store;
 pub mod vchan;
+mod watch;
 
 pub use building::{Building, HvmParam, MemoryKind, Region, Resources, Role};
 pub use console::Console;
 pub use control::{DomainInfo, HostInfo, Share, Shutdown, Status, Xen};
 pub use delegation::{GuestMemory, Holding, Registers};
-pub use store::{Access, OfferedRing, Store, Watch};
+pub use store::{Access, OfferedRing, Store};
+pub use watch::{STORE_SOCKET, Watch};
 
 pub const PAGE_SIZE: u64 = 4096;

@@ -142,34 +142,6 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Changes at or below some paths. Adding a path counts as a change.
-pub struct Watch(Connection);
-
-impl Watch {
-    pub fn new(path: &str) -> io::Result<Self> {
-        let mut watch = Self(Connection::open()?);
-        watch.add(path).map(|()| watch)
-    }
-
-    pub fn add(&mut self, path: &str) -> io::Result<()> {
-        let path = c_string(path)?;
-        // SAFETY: the handle is open, and both strings end in NUL.
-        check_true(unsafe { ffi::xs_watch(self.0.0, path.as_ptr(), path.as_ptr()) })
-    }
-
-    pub fn remove(&mut self, path: &str) -> io::Result<()> {
-        let path = c_string(path)?;
-        // SAFETY: as above.
-        check_true(unsafe { ffi::xs_unwatch(self.0.0, path.as_ptr(), path.as_ptr()) })
-    }
-
-    pub fn wait(&mut self) -> io::Result<()> {
-        // SAFETY: the handle is open. An event is one block of our own, from malloc.
-        unsafe { ffi::free(check_pointer(ffi::xs_read_watch(self.0.0, &mut 0))?) };
-        Ok(())
-    }
-}
-
 /// Domain 0's own xenstore ring, offered to a xenstored in another domain.
 pub struct OfferedRing {
     pub port: u32,
