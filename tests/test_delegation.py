@@ -203,7 +203,9 @@ def test_random_hypercalls_harm_neither_xen_nor_another_domain(lab, alice, web, 
     """The target is among the domains that must survive, since the SD lacks WRITE."""
     alice.ssc("grant", "tools", "web", "KERN_MEM", "USER_MEM", "VCPU", "MONITOR")
     before = lab.sscadm("list")
-    domids = [alice.vms()["web"]["domid"], *(domain["domid"] for domain in before)]
+    # Not the SD's own, or it would free its own kernel's pages.
+    target, own = (alice.vms()[name]["domid"] for name in ("web", "tools"))
+    domids = [target, *(domain["domid"] for domain in before if domain["domid"] != own)]
     fuzz = ["sd", "call", "tools", "fuzz", calls, calls, *domids]
     web.run("(while sleep 0.1; do :; done) & :")
     successes = dict(line.split() for line in alice.ssc(*fuzz, timeout=1800).stdout.splitlines())

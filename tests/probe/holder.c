@@ -98,8 +98,11 @@ static void await_event(bool answer)
     {
         vm_event_request_t event;
 
-        MUST(poll(&ready, 1, 60000), result != 1);
-        CALL(xenevtchn_unmask(events, CALL(xenevtchn_pending(events))));
+        while ( !RING_HAS_UNCONSUMED_REQUESTS(&ring) )
+        {
+            MUST(poll(&ready, 1, 60000), result != 1);
+            CALL(xenevtchn_unmask(events, CALL(xenevtchn_pending(events))));
+        }
         event = *RING_GET_REQUEST(&ring, ring.req_cons++);
         printf("event %s\n", event.reason == VM_EVENT_REASON_WRITE_CTRLREG ? "cr3" : "other");
         if ( !answer )
