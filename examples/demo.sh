@@ -64,7 +64,7 @@ echo "The guest now holds $secret"
 heading "As root in Sdom0, try to get it. On stock Xen, each of these works"
 id=$(field busybox domid)
 ssc-lab ssh h1 -- 'cat >xen-probe && chmod +x xen-probe' <build/probe/xen-probe
-ssc-lab ssh h1 -- 'cat >guest.cfg' <<<'name = "guest"; type = "pvh"'
+ssc-lab ssh h1 -- 'cat >guest.cfg' <<<'name = "guest"; type = "pvh"; kernel = "vmlinuz"'
 show ssc-lab ssh h1 -- xl list
 refused "./xen-probe scan $id" "mapped no page: Permission denied"
 refused "xl dump-core $id /tmp/core" "core dump failed"

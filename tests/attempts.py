@@ -2,8 +2,8 @@
 
 from rig.lab import XEN_BIN
 
-# Each command, and what it says when SSC refuses it. `xl create` is stopped at its first question to
-# Xen; the probe's create-domain is the call that it would go on to make.
+# Each command, and what it says when SSC refuses it. `xl create` is stopped at its first question
+# to Xen; the probe's create-domain is the call that it would go on to make.
 COMMANDS = {
     "map": ("./xen-probe scan {id}", "mapped no page: Permission denied"),
     "dump-core": ("xl dump-core {id} /tmp/core", "core dump failed"),

@@ -130,7 +130,8 @@ def test_copying_needs_the_right_for_its_addresses_and_writing_needs_write(
         return holder(alice, "copy", "web", *words)[0]
 
     name, refused = rename(web), f"xsm_op: {REFUSED}"
-    web.run("(while :; do :; done) & :")
+    web.run("/bin/sh -c 'touch /tmp/up; while :; do :; done' & :")
+    web.run("until [ -e /tmp/up ]; do sleep 0.1; done")
     alice.ssc("grant", "tools", "web", "USER_MEM")
     assert copy(USER, PROGRAM).startswith("copied \x7fELF")
     assert copy(USER, web.hostname_at) == "xsm_op: ENXIO"
@@ -163,7 +164,7 @@ def test_a_monitor_has_its_own_pause_and_revocation_frees_the_guest(alice, web):
 
 def test_the_example_sd_finds_a_text_and_alerts(alice, web):
     secret = f"secret-{secrets.token_hex(8)}"
-    since = max((record.get("seq", 0) for record in alice.json("alerts")), default=0)
+    since = max((record.get("seq") or record["last"] for record in alice.json("alerts")), default=0)
     web.run(f"echo {secret} >/tmp/secret")
     alice.ssc("grant", "tools", "web", "KERN_MEM")
     vm, count = alice.ssc("sd", "call", "tools", "count", secret).stdout.split()
@@ -179,7 +180,9 @@ def test_the_example_sd_finds_a_text_and_alerts(alice, web):
 def test_a_new_udom0_finds_the_vms_and_rights_and_reports_lost_alerts(lab, alice, web):
     alice.ssc("grant", "tools", "web", "VCPU")
     in_sd(alice, "sd-alert test before")
-    before = eventually("it", lambda: [a for a in alice.json("alerts") if a.get("text") == "before"])
+    before = eventually(
+        "it", lambda: [a for a in alice.json("alerts") if a.get("text") == "before"]
+    )
     since = before[0]["seq"] - 1
     in_sd(alice, "(sleep 4; sd-alert test meanwhile) >/dev/null 2>&1 &")
     lab.root(f"sscadm evict {lab.udom0_of('alice')}")

@@ -109,7 +109,9 @@ def test_a_relay_that_ends_tls_with_its_own_key(relay, alice, tmp_path):
     key, now = Ed25519PrivateKey.generate(), datetime.datetime.now(datetime.UTC)
     name = x509.Name.from_rfc4514_string("CN=ssc")
     lifetime = (now - datetime.timedelta(1), now + datetime.timedelta(1))
-    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, *lifetime).sign(key, None)
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, *lifetime).sign(
+        key, None
+    )
     pem, pkcs8 = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
     secret = key.private_bytes(pem, pkcs8, serialization.NoEncryption())
     (tmp_path / "pem").write_bytes(certificate.public_bytes(pem) + secret)

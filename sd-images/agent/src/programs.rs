@@ -66,7 +66,8 @@ pub fn call(verb: &Name, arguments: &[String], mut caller: UnixStream) -> Result
     thread::scope(|scope| {
         scope.spawn(|| {
             let _ = (&caller).read(&mut [0]);
-            if let false = *lock(&reaped) {
+            let reaped = lock(&reaped);
+            if !*reaped {
                 let _ = kill_process_group(group, Signal::KILL);
             }
         });

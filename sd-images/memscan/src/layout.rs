@@ -17,6 +17,7 @@ macro_rules! looked_up {
 
         impl $name {
             #[cfg(test)]
+            #[allow(dead_code, reason = "the made-up guest needs only some of these")]
             pub const KEYS: &[&str] = &[$($key),*];
 
             pub fn find(source: &$source) -> Result<Self> {

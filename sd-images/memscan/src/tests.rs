@@ -68,8 +68,7 @@ fn lists_a_clean_guest_of_each_layout() {
         assert_eq!(kernel.paging.levels, levels);
         let names: Vec<_> = processes(fake, kernel).unwrap().into_iter().map(|p| p.name).collect();
         assert_eq!(names, ["init", r"\x1b[2J\n\xff", "sixteen-bytes-of"]);
-        let module =
-            Module { name: "loop".into(), address: *module, size: 8192, hidden: false };
+        let module = Module { name: "loop".into(), address: *module, size: 8192, hidden: false };
         assert_eq!(modules(fake, kernel).unwrap(), [module]);
         let sockets = sockets(fake, kernel).unwrap();
         let seen: Vec<_> = sockets.iter().map(|s| (s.local.as_deref(), s.owners.len())).collect();
