@@ -63,7 +63,7 @@ def test_the_policy_enforces_and_cannot_be_changed(lab, victim):
         f"{XEN_BIN}/flask-loadpolicy policy.bin",
     ):
         assert "Operation not permitted" in lab.root(command, check=False).said, command
-    assert lab.root("xl getenforce").stdout.strip() == "Enforcing"
+    assert lab.root("xl getenforce", check=False).stdout.strip() == "Enforcing"
     labels = lab.root("xl list -Z").stdout
     assert all(f"system_r:{role}_t" in labels for role in ("sdom0", "domb", "udom0", "udomu"))
 
@@ -112,10 +112,9 @@ def test_the_host_cannot_be_put_to_sleep(lab, victim):
 def test_the_secret_is_nowhere_on_the_hosts_disk_or_console(lab, victim):
     planted = f"planted-{secrets.token_hex(12)}"
     lab.root("cat >/var/lib/ssc/planted; sync", stdin=planted)
-    search = ["grep", "-aohF", "-e", SECRET, "-e", planted, lab.h1 / "serial.log"]
     lab.root("journalctl -b >/var/lib/ssc/journal; sync")
-    found = run([*search, lab.h1 / "disk.img"], env={**lab.env, "LC_ALL": "C"}).stdout
-    assert set(found.split()) == {planted}
+    assert lab.disk_holds(planted)
+    assert not lab.disk_holds(SECRET) and SECRET not in lab.serial()
 
 
 def test_the_relay_carries_only_ciphertext(lab, alice, victim):

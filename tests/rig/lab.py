@@ -1,6 +1,8 @@
 """A lab, and root in its first host."""
 
+import errno
 import json
+import mmap
 import os
 import subprocess
 import time
@@ -89,6 +91,20 @@ class Lab:
 
     def serial(self):
         return (self.h1 / "serial.log").read_text(errors="replace")
+
+    def disk_holds(self, text):
+        """It skips the holes, which are most of the file."""
+        with (self.h1 / "disk.img").open("rb") as file:
+            disk, end = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), 0
+            while True:
+                try:
+                    start = os.lseek(file.fileno(), end, os.SEEK_DATA)
+                except OSError as error:
+                    assert error.errno == errno.ENXIO
+                    return False
+                end = os.lseek(file.fileno(), start, os.SEEK_HOLE)
+                if disk.find(text.encode(), start, end) >= 0:
+                    return True
 
     def holdings(self):
         """All that a domain could leave behind, as far as Sdom0 can tell."""

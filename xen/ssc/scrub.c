@@ -10,13 +10,16 @@
 /* A page's owner may have been freed already, so this does not look inside. */
 static bool is_guest(const struct domain *d)
 {
-    return d && d != hardware_domain && d != dom_io && d != dom_xen;
+    return d != hardware_domain && d != dom_io && d != dom_xen;
 }
 
 static bool may_hold_secrets(const struct page_info *page)
 {
-    return (page->count_info & PGC_need_scrub) ||
-           (!page_state_is(page, free) && is_guest(page_get_owner(page)));
+    const struct domain *owner =
+        page_state_is(page, free) ? NULL : page_get_owner(page);
+
+    /* In a page that has an owner, the same bit is PGC_allocated. */
+    return owner ? is_guest(owner) : page->count_info & PGC_need_scrub;
 }
 
 static void scrub_registers(const struct domain *d)
