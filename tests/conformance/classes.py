@@ -32,12 +32,12 @@ UNIMPLEMENTED = rows(
     flask="USER DISABLE",
 )
 
-# The lab has no cache allocation, processor trace, single-stepping, microcode, frequency scaling,
-# display or empty socket.
+# The lab has no cache allocation, processor trace, single-stepping, microcode, frequency scaling
+# or empty socket.
 NO_HARDWARE = rows(
     domctl="psr_cmt_op psr_alloc vmtrace_op debug_op",
     sysctl="psr_cmt_op psr_alloc",
-    platform="microcode_update change_freq getidletime get_dom0_console cpu_hotadd mem_hotadd",
+    platform="microcode_update change_freq getidletime cpu_hotadd mem_hotadd",
 )
 
 # Refused, but nothing in the lab can show that the call would otherwise work.
@@ -82,10 +82,7 @@ NEED_HVM_CALLER = {
 }
 
 # What a role that may make the call gets, as domain 0 does on stock Xen.
-ALLOWED_BUT = {
-    **_each("EINVAL", domctl="get_vcpu_msrs", evtchn="init_control expand_array"),
-    **_each("ENODEV", platform="get_dom0_console"),
-}
+ALLOWED_BUT = _each("EINVAL", domctl="get_vcpu_msrs", evtchn="init_control expand_array")
 # FLASK has one permission for these and firmware_info, so Xen's command line has `efi=no-rs`.
 SWITCHED_OFF = _each("EOPNOTSUPP", platform="efi_runtime_call")
 

@@ -60,9 +60,8 @@ allow(
 allow(OPERATOR_SCHEDULES | holding("VCPU"), domctl="getvcpuinfo")
 allow(
     cells(SDOM0, HOST),
-    sysctl="""physinfo sched_id getcpuinfo availheap cputopoinfo numainfo pcitopoinfo
-        get_cpu_levelling_caps get_cpu_featureset get_cpu_policy scheduler_op/get
-        scheduler_op/set""",
+    sysctl="""physinfo sched_id getcpuinfo cputopoinfo numainfo pcitopoinfo get_cpu_policy
+        scheduler_op/get scheduler_op/set""",
     platform="""firmware_info read_memtype get_cpuinfo get_cpu_version get_dom0_console
         enter_acpi_sleep/off""",
     memory="machine_memory_map",
@@ -95,15 +94,19 @@ allow(
 # Devices and links. Either end of a channel may offer the port.
 CHANNELS = (
     cells(SDOM0, *TENANT_DOMAINS, "domb")
-    | cells([UDOM0, UDOMU, *SDS], "sdom0", "domb")
-    | cells(UDOM0, "sd")
+    | cells([UDOM0, UDOMU, *SDS], "sdom0")
+    | cells(UDOM0, "sd", "domb")
     | cells(SDS, "udom0")
 )
-allow(CHANNELS, evtchn="alloc_unbound/offer bind_interdomain send")
+allow(CHANNELS, evtchn="bind_interdomain send")
+# Xen asks the same of a monitor that binds its ring's port as of one that offers a port.
+allow(CHANNELS | holding("MONITOR"), evtchn="alloc_unbound/offer")
 # No page of domB's or of a Udom0's is ever Sdom0's to map.
+BACKENDS = cells(SDOM0, *VMS, "sd")
+allow(BACKENDS, grant="copy")
 allow(
-    cells(SDOM0, *VMS, "sd") | cells(UDOM0, "sd", "sdom0", "domb"),
-    grant="map_grant_ref/read map_grant_ref/write unmap_grant_ref unmap_and_replace copy",
+    BACKENDS | cells(UDOM0, "sd", "sdom0", "domb"),
+    grant="map_grant_ref/read map_grant_ref/write unmap_grant_ref unmap_and_replace",
 )
 
 # Any domain's own business.
@@ -162,7 +165,8 @@ allow(
     NOWHERE,
     sysctl="""readconsole debug_keys tbuf_op perfc_op lockprof_op coverage_op livepatch_op
         cpupool_op get_pmstat pm_op psr_cmt_op psr_alloc cpu_hotplug/offline cpu_hotplug/online
-        page_offline_op/query page_offline_op/offline page_offline_op/online dt_overlay""",
+        page_offline_op/query page_offline_op/offline page_offline_op/online dt_overlay
+        availheap get_cpu_levelling_caps get_cpu_featureset""",
     platform="""settime32 settime64 add_memtype del_memtype microcode_update microcode_update2
         get_ucode_revision platform_quirk efi_runtime_call firmware_info/efi get_symbol
         enter_acpi_sleep/suspend change_freq getidletime set_processor_pminfo core_parking

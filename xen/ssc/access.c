@@ -311,10 +311,11 @@ int ssc_check_channel(const struct domain *owner, const struct domain *peer)
     return ssc_check(owner, peer, SECCLASS_EVENT, EVENT__BIND);
 }
 
-/* The policy can be looked at, but never loaded, relaxed or relabelled. */
+/* Domain 0 can look at the policy.  Nobody can load, relax or relabel it. */
 int ssc_check_flask_op(uint32_t cmd)
 {
-    return cmd == FLASK_GETENFORCE || cmd == FLASK_SID_TO_CONTEXT ? 0 : -EPERM;
+    return is_hardware_domain(current->domain) &&
+           (cmd == FLASK_GETENFORCE || cmd == FLASK_SID_TO_CONTEXT) ? 0 : -EPERM;
 }
 
 /* Xen creates the boot stage, that creates domB, and domB all the rest. */

@@ -29,10 +29,12 @@ static long unmap(void)
                   mapping.handle);
 }
 
-/* Of no bytes, since the page may be a live ring.  Xen takes hold of both ends all the same. */
+/* Its last byte onto itself, since the page may be a live ring. */
 static long copy(grant_ref_t ref, uint32_t flags)
 {
-    return gnttab(copy, { { ref }, target }, { { ref }, target }, 0, flags);
+    struct gnttab_copy_ptr byte = { { ref }, target, PAGE_BYTES - 1 };
+
+    return gnttab(copy, byte, byte, 1, flags);
 }
 
 /* Uses the first page that the target has offered to the caller. */
