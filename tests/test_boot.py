@@ -95,6 +95,7 @@ def test_an_image_changed_by_one_byte(lab):
     assert "the EFI image that the host booted (PCR 4) is not a signed release" in login_error(lab)
 
 
+@pytest.mark.full
 def test_an_added_efi_driver_shows_and_load_options_do_nothing(lab):
     switch_off(lab)
     shutil.copyfile(BUILD / "probe/driver.efi", lab.h1 / "esp/driver.efi")

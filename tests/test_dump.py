@@ -9,6 +9,8 @@ import pytest
 
 from rig.lab import BUILD, run, tool
 
+pytestmark = pytest.mark.full
+
 VOL = "import sys, volatility3.cli; sys.argv[0] = 'vol'; volatility3.cli.main()"
 # Prints the size of RAM, then where each text is, by Volatility's own ELF layer.
 SCAN = """

@@ -62,6 +62,7 @@ def assert_reaches_sdom0_wiped(lab, pages, secret):
     assert found == "0"
 
 
+@pytest.mark.full
 def test_pages_freed_by_ballooning(lab, guest):
     secret = marker()
     ram.fill(guest, secret, 8192)

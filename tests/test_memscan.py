@@ -231,12 +231,15 @@ def test_its_lists_equal_the_guests_own(guest):
     lists_busybox(guest)
 
 
+@pytest.mark.full
 def test_a_busy_guest_raises_no_alert(alice, guest):
     stays_quiet_when_busy(guest)
     assert alerts(alice, "watched") == []
 
 
-@pytest.mark.parametrize("tamper", TAMPERINGS)
+@pytest.mark.parametrize(
+    "tamper", [*TAMPERINGS[:2], *(pytest.param(t, marks=pytest.mark.full) for t in TAMPERINGS[2:])]
+)
 def test_tampering_raises_one_alert(alice, guest, tamper):
     earlier = len(alerts(alice, "watched"))
     kind, text, module = tamper(guest)

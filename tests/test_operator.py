@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 
+pytestmark = pytest.mark.full
+
 BLOB = 750_000
 RATE = 2_000_000
 
@@ -146,7 +148,6 @@ def test_top_counts_what_a_guest_does(lab, guest):
     assert (total["memory_mib"], total["bytes"]) == (192 + udom0["memory_mib"], vm["bytes"])
 
 
-@pytest.mark.full
 def test_top_gives_rates_and_prints_once_on_a_pipe(lab, guest):
     assert guest.figures()["bytes_per_second"]["disk_read"] == 0
     read = "dd if=/dev/xvda of=/dev/null bs=64k iflag=direct"
@@ -160,7 +161,6 @@ def test_top_gives_rates_and_prints_once_on_a_pipe(lab, guest):
     assert ["-", "total", "alice"] in [line.split()[:3] for line in shown.splitlines()]
 
 
-@pytest.mark.full
 def test_a_cap_slows_a_guest_and_a_reboot_escapes_neither_it_nor_the_net_rate(lab, guest):
     def cpu_percent():
         with guest.spinning():
@@ -178,7 +178,6 @@ def test_a_cap_slows_a_guest_and_a_reboot_escapes_neither_it_nor_the_net_rate(la
     assert cpu_percent() > 75
 
 
-@pytest.mark.full
 def test_the_net_rate_holds_both_ways_and_a_restarted_agent_puts_it_back(lab, alice, guest):
     interfaces = lab.root("ls /sys/class/net").stdout
     bridge = row(lab.sscadm("tenant list"), name="alice")["bridge"]
@@ -193,7 +192,6 @@ def test_the_net_rate_holds_both_ways_and_a_restarted_agent_puts_it_back(lab, al
     assert lab.root("ls /sys/class/net").stdout == interfaces
 
 
-@pytest.mark.full
 def test_the_vcpu_quota(lab, alice, guest):
     with terms(lab, vcpus=2):
         error = alice.refused("create", alice.config("second", vcpus=2))
@@ -202,7 +200,6 @@ def test_the_vcpu_quota(lab, alice, guest):
         alice.ssc("destroy", "second")
 
 
-@pytest.mark.full
 def test_the_disk_quota(lab, alice):
     with terms(lab, disk="100G"):
         error = alice.refused("volume", "create", "large", "101G")

@@ -130,8 +130,8 @@ class Console:
         return output
 
     def address(self):
-        self.run("until ip -4 address show eth0 | grep -q inet; do sleep 0.2; done")
-        return re.search(r"inet ([\d.]+)", self.run("ip -4 address show eth0"))[1]
+        self.run("until ip -4 address show scope global | grep -q inet; do sleep 0.2; done")
+        return re.search(r"inet ([\d.]+)", self.run("ip -4 address show scope global"))[1]
 
     def close(self):
         with self._process:
