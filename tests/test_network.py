@@ -56,6 +56,8 @@ def test_a_forged_source_goes_nowhere(lab, guests):
     assert (heard := echo_requests_heard()) > before
     hers.run("ip address add 192.0.2.99/32 dev eth0")
     reaches(hers, OUTSIDE, "-I 192.0.2.99")
-    hers.run("ip address del 192.0.2.99/32 dev eth0; ip link set eth0 address 00:16:3e:00:00:99")
+    hers.run("ip address del 192.0.2.99/32 dev eth0 && ip link set eth0 down")
+    hers.run("ip link set eth0 address 00:16:3e:00:00:99 && ip link set eth0 up")
+    hers.run("ip route add default via 192.0.2.1")
     reaches(hers, OUTSIDE)
     assert echo_requests_heard() == heard
