@@ -38,7 +38,9 @@ def test_neither_side_can_lift_the_others_pause(lab, alice):
 
     alice.create("vm", "-p")
     domid = alice.vms()["vm"]["domid"]
-    assert lab.root(f"sscadm unpause {domid} || xl unpause {domid}", check=False).returncode
+    assert lab.root(f"sscadm unpause {domid}", check=False).returncode
+    # xl exits 0 whatever Xen says.
+    assert "Invalid argument" in lab.root(f"xl unpause {domid}").stderr
     assert (state(), alice.vms()["vm"]["cpu_seconds"]) == ("paused", 0)
     assert "paused" in alice.refused("shutdown", "vm")
 
