@@ -1,5 +1,6 @@
 """Who else can act for a tenant, and what another tenant's flood can do to it."""
 
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
@@ -8,6 +9,17 @@ import pytest
 
 from rig.lab import BUILD
 from rig.tenant import Console, Tenant
+
+
+@pytest.fixture
+def alice(lab, alice, tmp_path):
+    """In a home with one login, since `ssc admin` tells every host that it has a login for."""
+    fresh = Tenant(lab, "alice", tmp_path / "alice")
+    fresh.home.mkdir(mode=0o700)
+    shutil.copy(alice.home / "key.pem", fresh.home)
+    fresh.ssc("trust", "add", lab.folder / "trust.json")
+    fresh.login()
+    return fresh
 
 
 def test_only_the_tenant_adds_and_removes_administrators(lab, alice, tmp_path):
