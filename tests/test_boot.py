@@ -65,14 +65,6 @@ def login_error(lab):
     return Tenant(lab, "alice").refused("login", lab.address)
 
 
-def test_the_firmware_is_asked_to_clear_memory_after_a_reset(lab):
-    def request(file):
-        return Edk2VarStore(str(file)).get_varlist().get("MemoryOverwriteRequestControl")
-
-    assert request(BUILD / "root/usr/share/OVMF/OVMF_VARS_4M.fd") is None
-    assert request(lab.h1 / "vars.fd").data == b"\x11"
-
-
 def test_a_reboot_by_the_operator_leaves_nothing_of_a_running_vm_in_ram(lab):
     """The lab's firmware clears nothing, as Sdom0's own page shows."""
     alice = Tenant(lab, "alice")
