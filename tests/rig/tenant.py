@@ -130,8 +130,9 @@ class Console:
         return output
 
     def address(self):
-        self.run("until ip -4 address show scope global | grep -q inet; do sleep 0.2; done")
-        return re.search(r"inet ([\d.]+)", self.run("ip -4 address show scope global"))[1]
+        # The pipe also keeps Debian's `ip` from colouring it.
+        line = self.run("until ip -4 address show scope global | grep inet; do sleep 0.2; done")
+        return re.search(r"inet ([\d.]+)", line)[1]
 
     def close(self):
         with self._process:
