@@ -15,8 +15,11 @@ static bool is_guest(const struct domain *d)
 
 static bool may_hold_secrets(const struct page_info *page)
 {
-    const struct domain *owner =
-        page_state_is(page, free) ? NULL : page_get_owner(page);
+    /* Free pages, and those of xmalloc(), keep a size in the owner's place. */
+    bool unowned = page_state_is(page, free) ||
+                   (is_xen_heap_page(page) &&
+                    !(page->count_info & PGC_allocated));
+    const struct domain *owner = unowned ? NULL : page_get_owner(page);
 
     /* In a page that has an owner, the same bit is PGC_allocated. */
     return owner ? is_guest(owner) : page->count_info & PGC_need_scrub;
