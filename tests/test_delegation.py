@@ -162,6 +162,24 @@ def test_a_monitor_has_its_own_pause_and_revocation_frees_the_guest(alice, web):
     web.run("kill $!; /bin/true")
 
 
+def test_a_monitor_can_watch_any_msr_but_take_no_event_that_alters_the_guest(alice, web):
+    def attempt(*words):
+        alice.ssc("grant", "tools", "web", "MONITOR")
+        said = holder(alice, *words)
+        web.run("/bin/true")
+        alice.ssc("revoke", "tools", "web")
+        return said
+
+    assert attempt("msr", "web", "0x40000000") == attempt("msr", "web", "0xc0000080") == []
+    assert attempt("step", "web") == ["xc_monitor_software_breakpoint: EOPNOTSUPP"]
+
+
+def test_a_mapping_cannot_be_placed_where_revocation_would_not_reach(alice, web):
+    alice.ssc("grant", "tools", "web", "KERN_MEM")
+    assert holder(alice, "place", "web", "0xe0000") == ["placed"]
+    assert holder(alice, "place", "web", hex(31 << 59 | 0xE0001)) == ["refused"]
+
+
 def test_the_example_sd_finds_a_text_and_alerts(alice, web):
     secret = f"secret-{secrets.token_hex(8)}"
     since = max((record.get("seq") or record["last"] for record in alice.json("alerts")), default=0)

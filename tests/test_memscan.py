@@ -205,7 +205,7 @@ TAMPERINGS = [hide_process, hook_system_call, hook_interrupt, change_text, hide_
 
 @pytest.fixture(scope="module")
 def scanner(alice):
-    alice.create("scan", role="sd", image="sd:memscan", memory=128, **NO_KERNEL)
+    alice.create_sd("scan", "sd:memscan")
 
     def watch(vm, shell):
         return Watched(shell, lambda *w, **how: alice.ssc("sd", "call", "scan", *w, vm, **how))

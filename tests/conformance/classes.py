@@ -40,9 +40,12 @@ NO_HARDWARE = rows(
     platform="microcode_update change_freq getidletime cpu_hotadd mem_hotadd",
 )
 
+# Debian's Xen has no FLASK, so test_lenient_xen shows these working.
+NEED_FLASK = {row for row in ALLOWED if row.startswith("FLASK_")} - UNIMPLEMENTED
+NEED_FLASK -= COMPILED_OUT["XSM_FLASK_AVC_STATS"]
+
 # Refused, but nothing in the lab can show that the call would otherwise work.
 NO_CONTROL = {
-    "stock Xen has no FLASK": {row for row in ALLOWED if row.startswith("FLASK_")},
     "only for domB or the boot stage": rows(ssc="load seal latch"),
     "only for Xen, to resume a call": rows(domctl="soft_reset_cont", evtchn="reset_cont"),
     "it would suspend the host": rows(platform="enter_acpi_sleep/suspend"),

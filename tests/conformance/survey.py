@@ -47,10 +47,8 @@ class Survey:
         alice, bob = self.alice, self.bob
         for tenant, name in ((alice, "udom0"), (bob, "other-udom0")):
             tenant.login()
-            listed = self.lab.sscadm("list")
-            [self.domids[name]] = {d["domid"] for d in listed if d["role"] == "udom0"} - {
-                *self.domids.values()
-            }
+            self.domids[name] = self.lab.udom0_of(tenant.name)
+        listed = self.lab.sscadm("list")
         [self.domids["domb"]] = [d["domid"] for d in listed if d["role"] == "domb"]
 
         self.create_prober("udomu")

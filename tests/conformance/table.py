@@ -96,13 +96,12 @@ CHANNELS = (
     cells(SDOM0, *TENANT_DOMAINS, "domb")
     | cells([UDOM0, UDOMU, *SDS], "sdom0")
     | cells(UDOM0, "sd", "domb")
-    | cells(SDS, "udom0")
+    | cells(SDS, "udom0", *OWN_VMS)
+    | cells(UDOMU, "sd")
 )
-allow(CHANNELS, evtchn="bind_interdomain send")
-# Xen asks the same of a monitor that binds its ring's port as of one that offers a port.
-allow(CHANNELS | holding("MONITOR"), evtchn="alloc_unbound/offer")
+allow(CHANNELS, evtchn="alloc_unbound/offer bind_interdomain send")
 # No page of domB's or of a Udom0's is ever Sdom0's to map.
-BACKENDS = cells(SDOM0, *VMS, "sd")
+BACKENDS = cells(SDOM0, *VMS, "sd") | cells(SDS, *OWN_VMS)
 allow(BACKENDS, grant="copy")
 allow(
     BACKENDS | cells(UDOM0, "sd", "sdom0", "domb"),

@@ -57,6 +57,8 @@ def _expect(role, target, row, has_control):
         return "switched off on Xen's command line", {classes.SWITCHED_OFF[row]}
     if has_control:
         return DENIED, REFUSALS
+    if row in classes.NEED_FLASK:
+        return "denied, and works on a Xen that lets anyone use FLASK", REFUSALS
     if row in classes.NO_HARDWARE:
         return "no such hardware, and FLASK denies it", {"EACCES"}
     for reason, rows in classes.NO_CONTROL.items():

@@ -6,6 +6,9 @@
  *   holder watch VM ADDRESS        maps a physical address, tries to write it, and prints changes
  *   holder stall VM                pauses the VM, and leaves its events unanswered
  *   holder copy VM FLAGS ADDRESS [TEXT]    reads 16 bytes, or writes TEXT
+ *   holder msr VM NUMBER           watches writes to an MSR
+ *   holder step VM                 asks for an event that would alter the VM
+ *   holder place VM FRAME          maps the VM's frame 0x100 at a frame of its own
  *   holder pause VM | unpause VM
  *
  * VM is a name or a domid. The first call that fails ends it, as "CALL: ERRNO".
@@ -195,6 +198,22 @@ int main(int argc, char **argv)
     }
     else if ( !strcmp(verb, "copy") && argc > 4 )
         copy(number, strtoull(argv[4], NULL, 0), argv[5]);
+    else if ( !strcmp(verb, "msr") || !strcmp(verb, "step") )
+    {
+        POINTER(xc_monitor_enable(xch, domid, &(uint32_t){ 0 }));
+        if ( !strcmp(verb, "msr") )
+            CALL(xc_monitor_mov_to_msr(xch, domid, number, true, false));
+        else
+            CALL(xc_monitor_software_breakpoint(xch, domid, true));
+    }
+    else if ( !strcmp(verb, "place") )
+    {
+        int error;
+
+        CALL(xc_domain_add_to_physmap_batch(xch, DOMID_SELF, domid, XENMAPSPACE_gmfn_foreign, 1,
+                                            &(xen_ulong_t){ 0x100 }, &number, &error));
+        puts(error ? "refused" : "placed");
+    }
     else if ( !strcmp(verb, "pause") )
         CALL(xc_domain_pause(xch, domid));
     else if ( !strcmp(verb, "unpause") )

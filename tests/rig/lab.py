@@ -1,12 +1,13 @@
 """A lab, and root in its first host."""
 
-import errno
 import json
 import mmap
 import os
 import subprocess
 import time
 from pathlib import Path
+
+from ssc_lab.disks import extents
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD = CHECKOUT / "build"
@@ -95,16 +96,8 @@ class Lab:
     def disk_holds(self, text):
         """It skips the holes, which are most of the file."""
         with (self.h1 / "disk.img").open("rb") as file:
-            disk, end = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), 0
-            while True:
-                try:
-                    start = os.lseek(file.fileno(), end, os.SEEK_DATA)
-                except OSError as error:
-                    assert error.errno == errno.ENXIO
-                    return False
-                end = os.lseek(file.fileno(), start, os.SEEK_HOLE)
-                if disk.find(text.encode(), start, end) >= 0:
-                    return True
+            disk = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+            return any(disk.find(text.encode(), *part) >= 0 for part in extents(file.fileno()))
 
     def holdings(self):
         """All that a domain could leave behind, as far as Sdom0 can tell."""

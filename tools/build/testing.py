@@ -32,6 +32,8 @@ _PROBE = script_step(
     "the conformance probe",
     "tests/conformance/build.sh",
     *("tests/conformance/probe/*", "tests/conformance/target/*", "xen/include/public/*"),
+    "flask-policy/*",
+    needs=(XEN,),
 )
 _PROBED_RELEASE = script_step(
     "probed-release",
@@ -52,7 +54,7 @@ def _patched_image(name: str) -> Step:
 
 
 # Only `make test-full` needs these, so its tests build them.
-PATCHED_IMAGES = (_patched_image("unchecked"), _patched_image("reusing"))
+PATCHED_IMAGES = (_patched_image("unchecked"), _patched_image("lenient"))
 LINKS: tuple[Link, ...] = (
     ("volatility", _VOLATILITY, ""),
     ("modules", _MODULES, ""),

@@ -115,7 +115,6 @@ static const struct {
         [SECCLASS_DOMAIN2] = DOMAIN2__VM_EVENT,
         [SECCLASS_HVM]     = HVM__GETPARAM,
         [SECCLASS_MMU]     = MMU__MAP_READ | MMU__PAGEINFO,
-        [SECCLASS_EVENT]   = EVENT__BIND,
         [SECCLASS_SSC]     = SSC__MONITOR } },
     { XEN_SSC_RIGHT_write, {
         [SECCLASS_SSC]     = SSC__WRITE } },
@@ -189,8 +188,16 @@ static uint32_t within_tenant(const struct domain *s, const struct domain *t,
     if ( from == XEN_SSC_ROLE_SD && to == XEN_SSC_ROLE_UDOM0 )
         return signal[class];
 
+    /* An SD can serve the devices that a VM, or another SD, connects to it. */
+    if ( from == XEN_SSC_ROLE_SD && to == XEN_SSC_ROLE_SD )
+        return signal[class] | use_grants[class];
+
     if ( from == XEN_SSC_ROLE_SD && to == XEN_SSC_ROLE_UDOMU )
-        return delegated(ssc_rights(s, t), class);
+        return signal[class] | use_grants[class] |
+               delegated(ssc_rights(s, t), class);
+
+    if ( from == XEN_SSC_ROLE_UDOMU && to == XEN_SSC_ROLE_SD )
+        return signal[class];
 
     return 0;
 }

@@ -223,12 +223,18 @@ int ssc_monitor_domctl(struct domain *d, struct xen_domctl_monitor_op *request)
     if ( !ring->open || ring->monitor != current->domain )
         return -ENODEV;
 
-    if ( request->op != XEN_DOMCTL_MONITOR_OP_CONTROL_REGISTERS &&
-         (request->op == XEN_DOMCTL_MONITOR_OP_EMULATE_EACH_REP ||
-          request->event > 31 || !(EVENTS & (1U << request->event))) )
-        return -EOPNOTSUPP;
+    switch ( request->op )
+    {
+    case XEN_DOMCTL_MONITOR_OP_ENABLE:
+    case XEN_DOMCTL_MONITOR_OP_DISABLE:
+        if ( request->event > 31 || !(EVENTS & (1U << request->event)) )
+            break;
+        fallthrough;
+    case XEN_DOMCTL_MONITOR_OP_CONTROL_REGISTERS:
+        return monitor_domctl(d, request);
+    }
 
-    return monitor_domctl(d, request);
+    return -EOPNOTSUPP;
 }
 
 void ssc_domain_free(struct domain *d)

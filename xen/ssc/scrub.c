@@ -25,18 +25,25 @@ static bool may_hold_secrets(const struct page_info *page)
     return owner ? is_guest(owner) : page->count_info & PGC_need_scrub;
 }
 
+void ssc_scrub_vcpu(struct vcpu *v)
+{
+    memset(&v->arch.user_regs, 0, sizeof(v->arch.user_regs));
+    if ( v->arch.xsave_area )
+        memset(v->arch.xsave_area, 0,
+               max_t(size_t, sizeof(*v->arch.xsave_area),
+                     xstate_uncompressed_size(v->arch.xcr0_accum)));
+}
+
 static void scrub_registers(const struct domain *d)
 {
     struct vcpu *v;
 
     for_each_vcpu ( d, v )
-    {
-        memset(&v->arch.user_regs, 0, sizeof(v->arch.user_regs));
-        if ( v->arch.xsave_area )
-            memset(v->arch.xsave_area, 0,
-                   max_t(size_t, sizeof(*v->arch.xsave_area),
-                         xstate_uncompressed_size(v->arch.xcr0_accum)));
-    }
+        ssc_scrub_vcpu(v);
+
+    /* Once its domain is dying, this passes for a page of xmalloc()'s. */
+    if ( d->ssc.ring.page )
+        clear_page(d->ssc.ring.page);
 }
 
 /*

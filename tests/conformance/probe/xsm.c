@@ -11,10 +11,13 @@
 #define SSC(op, ...) ROW(XEN_SSC_##op, "", ANY) { return ssc(op, __VA_ARGS__); }
 #define LABEL "system_u:system_r:xen_t"
 
+asm ( ".pushsection .rodata; policy: .incbin \"policy.bin\"; policy_end: .popsection" );
+extern const char policy[], policy_end[];
+
 FLASK(GETENFORCE)
 FLASK(SETENFORCE, .u.enforce.enforcing = 0)
 FLASK(DISABLE)
-FLASK(LOAD, .u.load = { { data }, PAGE_BYTES })
+FLASK(LOAD, .u.load = { { memcpy(data, policy, policy_end - policy) }, policy_end - policy })
 FLASK(POLICYVERS)
 FLASK(MLS)
 FLASK(SID_TO_CONTEXT, .u.sid_context = { SID_XEN, PAGE_BYTES, { data } })
@@ -34,7 +37,17 @@ FLASK(AVC_CACHESTATS)
 FLASK(ADD_OCONTEXT, .u.ocontext = { OCONTEXT_IOPORT, SID_XEN, 0x378, 0x378 })
 FLASK(DEL_OCONTEXT, .u.ocontext = { OCONTEXT_IOPORT, SID_XEN, 0x378, 0x378 })
 FLASK(DEVICETREE_LABEL, .u.devicetree_label = { SID_XEN, 1, { strcpy(data, "/") } })
-FLASK(GET_PEER_SID, .u.peersid.evtchn = 1)
+
+/* It needs a port whose other end is bound. */
+ROW(FLASK_GET_PEER_SID, "", HOST)
+{
+    long rc = -EINVAL;
+
+    for ( evtchn_port_t port = 1; rc == -EINVAL && port < 128; port++ )
+        rc = flask(GET_PEER_SID, .u.peersid.evtchn = port);
+
+    return rc;
+}
 
 ROW(FLASK_RELABEL_DOMAIN, "", ANY)
 {

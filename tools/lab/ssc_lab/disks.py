@@ -3,6 +3,7 @@
 import errno
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from ssc_lab.build import Build
@@ -25,21 +26,26 @@ def make_root_disk(build: Build, disk: Path, files: dict[str, str]) -> None:
     _add_files(build, disk, files)
 
 
+def extents(file: int) -> Iterator[tuple[int, int]]:
+    """The start and end of each part of a file that is no hole."""
+    end = 0
+    while True:
+        try:
+            start = os.lseek(file, end, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno == errno.ENXIO:
+                return
+            raise
+        end = os.lseek(file, start, os.SEEK_HOLE)
+        yield start, end
+
+
 def _copy_data(image: Path, target: int, offset: int) -> None:
-    """Copy all but the holes."""
     with image.open("rb") as stream:
-        source, position = stream.fileno(), 0
-        while True:
-            try:
-                position = os.lseek(source, position, os.SEEK_DATA)
-            except OSError as error:
-                if error.errno == errno.ENXIO:
-                    return
-                raise
-            end = os.lseek(source, position, os.SEEK_HOLE)
+        for position, end in extents(stream.fileno()):
             os.lseek(target, offset + position, os.SEEK_SET)
             while position < end:
-                position += os.sendfile(target, source, position, end - position)
+                position += os.sendfile(target, stream.fileno(), position, end - position)
 
 
 def _add_files(build: Build, disk: Path, files: dict[str, str]) -> None:

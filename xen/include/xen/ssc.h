@@ -87,6 +87,7 @@ int ssc_restrict_hwdom(struct domain *d);
 bool ssc_is_hwdom_mmio(paddr_t start, unsigned int size);
 
 /* scrub.c */
+void ssc_scrub_vcpu(struct vcpu *v);
 void ssc_scrub_host(void);
 
 /* sleep.c */

@@ -1,8 +1,9 @@
-"""P3: a domain inherits nothing from the last that had its domid, on a Xen that reuses them."""
+"""What only a Xen with lenient.patch can show: a reused domid, and FLASK's operations working."""
 
 import pytest
 
 from conformance import probe
+from conformance.classes import NEED_FLASK
 from conformance.survey import patched_image, surveyed
 
 pytestmark = pytest.mark.full
@@ -15,7 +16,7 @@ ROWS = [
 
 @pytest.fixture(scope="module")
 def survey():
-    with surveyed(patched_image("reusing")) as survey:
+    with surveyed(patched_image("lenient")) as survey:
         yield survey
 
 
@@ -31,7 +32,7 @@ def grant(survey):
     assert reach(survey) == {"ok"}
 
 
-def test_a_new_holder(survey):
+def test_a_new_holder_inherits_nothing(survey):
     grant(survey)
     survey.alice.ssc("destroy", "sd")
     survey.create_prober("sd", role="sd")
@@ -42,7 +43,7 @@ def test_a_new_holder(survey):
 
 
 @pytest.mark.parametrize("owner", ["alice", "bob"])
-def test_a_new_target(survey, owner):
+def test_a_new_target_inherits_nothing(survey, owner):
     grant(survey)
     survey.alice.ssc("destroy", "vm")
     tenant = getattr(survey, owner)
@@ -50,3 +51,11 @@ def test_a_new_target(survey, owner):
     assert tenant.vms()["vm"]["domid"] == survey.domids["vm"]
     assert reach(survey) == {"EPERM"}
     assert survey.alice.json("grants") == []
+
+
+def test_the_rows_for_flask_are_well_formed(survey):
+    """Last, since it leaves the host with no policy in force."""
+    on_a_domain = {"FLASK_RELABEL_DOMAIN"}
+    found = probe.only(survey.lab, NEED_FLASK - on_a_domain, "host")
+    found |= probe.only(survey.lab, on_a_domain, survey.domids["sibling"])
+    assert found == dict.fromkeys(NEED_FLASK, "ok")
