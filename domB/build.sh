@@ -19,6 +19,7 @@ cat >/tmp/domb/release.json <<END
     "udom0_kernel": $(reference udom0-vmlinuz),
     "udom0_ramdisk": $(reference udom0-initrd),
     "grub": $(reference grub-pvh.elf),
+    "sd_kernel": $(reference service-vmlinuz),
     "sd_agent": $(reference sd-agent),
     "stock_sds": {$stock}
 }

@@ -15,8 +15,7 @@ MIB = 1 << 20
 def tidy(alice):
     yield
     alice.destroy_all()
-    for volume in alice.json("volume", "list"):
-        alice.ssc("volume", "delete", volume["name"])
+    alice.delete_volumes()
 
 
 def test_data_goes_from_a_qcow2_file_through_a_guest_and_back(alice, tmp_path):

@@ -8,7 +8,7 @@ from conformance import probe
 from conformance.probe import IN_DOM0
 from conformance.roles import HOST, SDOM0, SDS, SELF, UDOM0, VMS, domain_of, targets_of
 from conformance.stock import MAKE_ROOM
-from rig.lab import BUILD, CHECKOUT, Lab, eventually, run
+from rig.lab import BUILD, CHECKOUT, Lab, built, eventually, run
 from rig.tenant import Tenant
 
 PROBED_IMAGE = BUILD / "conformance/ssc.efi"
@@ -138,8 +138,7 @@ class Survey:
 
 
 def patched_image(name):
-    step = ["python3", "-B", "tools/build", "step", f"{name}-image"]
-    return Path(run(step, cwd=CHECKOUT, timeout=1800).stdout.strip()) / "ssc.efi"
+    return built(f"{name}-image") / "ssc.efi"
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ from cache import BuildError, Step
 
 
 def step_named(name: str) -> Step:
-    steps = [*(step for _, step, _ in product.LINKS + testing.LINKS), *testing.PATCHED_IMAGES]
+    steps = [*(step for _, step, _ in product.LINKS + testing.LINKS), *testing.ON_DEMAND]
     for step in steps:
         if step.name == name:
             return step

@@ -103,6 +103,13 @@ def script_step(
     return Step(name, title, action, (path, *sources), (ROOT, *needs), script)
 
 
+def package_step(name: str, title: str, lists: str) -> Step:
+    """A step that unpacks the packages in each file that `lists` matches, and runs none."""
+    files = sorted(str(file.relative_to(CHECKOUT)) for file in CHECKOUT.glob(lists))
+    script = " ".join(["tools/build/fetch-packages.sh", *files])
+    return script_step(name, title, script, lists, "tools/build/apt.sh")
+
+
 def debian_step(name: str, title: str, packages: str, *options: str) -> Step:
     """A step that installs the packages listed in a file into root.tar."""
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import images
-from buildroot import ROOT, script_step
+from buildroot import ROOT, package_step, script_step
 from cache import CHECKOUT, Step
-from upstream import KERNEL, QEMU, SMALL_KERNEL, XEN_SOURCE
+from upstream import KERNEL, QEMU, SERVICE_KERNEL, SMALL_KERNEL, XEN_SOURCE
 
 _UNPACK = "tools/build/unpack-source.sh"
 _PACK = "tools/build/pack-initramfs.sh"
@@ -39,12 +39,16 @@ PROGRAMS = script_step(
         for files in ("src/**/*", "Cargo.toml")
     ),
 )
+_SD_PACKAGES = package_step(
+    "sd-packages", "Debian's programs for the SDs", "sd-images/*/packages.txt"
+)
 RELEASE = script_step(
     "release",
     "the images of Udom0 and the SDs",
     "udom0-image/build.sh",
-    *("sd-images/build.sh", "sd-images/*/verbs.txt", _PACK),
-    needs=(PROGRAMS, SMALL_KERNEL, images.GRUB),
+    *("sd-images/build.sh", "sd-images/*/manifest.sh", "sd-images/*/files/**/*"),
+    *("sd-images/agent/sd-bridge", "tools/build/copy-programs.sh", _PACK),
+    needs=(PROGRAMS, SMALL_KERNEL, SERVICE_KERNEL, _SD_PACKAGES, images.GRUB),
 )
 DOMB = script_step(
     "domb",
@@ -95,7 +99,8 @@ def install() -> None:
     link(LINKS)
     build = CHECKOUT / "build"
     from_root = [CHECKOUT / "tools/lab/from-root.sh", build / "root"]
-    _launcher(build / "bin/qemu-img", "sh", *from_root, "qemu-img")
+    for program in ("qemu-img", "debugfs"):
+        _launcher(build / "bin" / program, "sh", *from_root, program)
     lab = CHECKOUT / "tools/lab/ssc_lab"
     _launcher(build / "bin/ssc-lab", "env", f"SSC_BUILD={build}", "python3", "-B", lab)
 

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from buildroot import script_step
+from buildroot import package_step, script_step
 from cache import Job, Step
+from images import GUEST
 from product import DOMB, IMAGE, PROGRAMS, RELEASE, SDOM0, XEN, Link
 from upstream import KERNEL
 
@@ -53,8 +54,17 @@ def _patched_image(name: str) -> Step:
     return _remade(IMAGE, name, domb=_PROBED_DOMB, xen=xen)
 
 
+_GUEST_PACKAGES = package_step("guest-packages", "fio and cryptsetup", "tests/guest/packages.txt")
+_EQUIPPED_GUEST = script_step(
+    "equipped-guest",
+    "the guest with fio and cryptsetup",
+    "tests/guest/build.sh",
+    *(f"tools/build/{name}.sh" for name in ("copy-programs", "copy-modules", "pack-initramfs")),
+    needs=(KERNEL, GUEST, _GUEST_PACKAGES),
+)
+
 # Only `make test-full` needs these, so its tests build them.
-PATCHED_IMAGES = (_patched_image("unchecked"), _patched_image("lenient"))
+ON_DEMAND = (_patched_image("unchecked"), _patched_image("lenient"), _EQUIPPED_GUEST)
 LINKS: tuple[Link, ...] = (
     ("volatility", _VOLATILITY, ""),
     ("modules", _MODULES, ""),

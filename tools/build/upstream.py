@@ -38,9 +38,16 @@ _LINUX_SOURCE = script_step(
 )
 SMALL_KERNEL = script_step(
     "small-kernel",
-    "the kernel of domB, Udom0 and the SDs, about 8 minutes",
+    "the kernel of domB and Udom0, about 8 minutes",
     "tools/kernel/build.sh",
     "tools/kernel/ssc.config",
+    needs=(_LINUX_SOURCE,),
+)
+SERVICE_KERNEL = script_step(
+    "service-kernel",
+    "the kernel of the SDs, about 12 minutes",
+    "tools/kernel/build.sh service",
+    *("tools/kernel/*.config", "tools/kernel/patches/*"),
     needs=(_LINUX_SOURCE,),
 )
 QEMU = script_step(

@@ -6,6 +6,7 @@
 mod alerts;
 mod callers;
 mod dump;
+mod parcels;
 mod pause;
 mod rights;
 mod services;
@@ -27,6 +28,7 @@ use ssc_xen::vchan::Dialer;
 
 use alerts::Alerts;
 use callers::Callers;
+use parcels::Parcels;
 use pause::Pauses;
 use services::Services;
 
@@ -39,6 +41,7 @@ struct Udom0 {
     /// Held while domB and Xen are told of one change of rights.
     delegating: Mutex<()>,
     services: Services,
+    parcels: Parcels,
     alerts: Alerts,
 }
 
@@ -86,6 +89,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         pauses: Pauses::default(),
         delegating: Mutex::default(),
         services: Services::default(),
+        parcels: Parcels::default(),
         alerts: Alerts::new(latest),
     }));
     let administrators: Option<_> = udom0.ask_domb(id, &FromUdom0::Administrators(None))?;

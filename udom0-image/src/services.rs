@@ -10,14 +10,15 @@ use std::time::Duration;
 use ssc_init::lock;
 use ssc_link::{Link, Side};
 use ssc_proto::domb::{FromUdom0, Role};
-use ssc_proto::sd::Request;
+use ssc_proto::sd::{Note, Request};
 use ssc_proto::tenant::{Sd, State, Vm};
-use ssc_proto::{Cause, DomId, Fault, Name, RequestId, wire};
+use ssc_proto::{Cause, DomId, Fault, Name, RequestId, spec, wire};
 use ssc_xen::{Store, Watch, vchan};
 
-use crate::Udom0;
+use crate::{Udom0, parcels};
 
 const BOOT_TIME: Duration = Duration::from_secs(120);
+const NOTES_TIME: Duration = Duration::from_secs(10);
 const MAX_VERBS: usize = 128;
 const MAX_MESSAGE: usize = 16 << 10;
 
@@ -64,11 +65,18 @@ impl Services {
         }
     }
 
-    /// Learns an agent's verbs, and then takes its alerts for as long as it lasts.
-    fn attend(&self, udom0: &Udom0, domid: u16, link: &Link) -> Result<Infallible, Fault> {
+    /// Gives an agent its parcels and learns its verbs. Then takes its alerts while it lasts.
+    fn attend(&self, udom0: &'static Udom0, domid: u16, link: &Link) -> Result<Infallible, Fault> {
         let id = RequestId::fresh();
         let vm = udom0.vms(id)?.into_iter().find(|vm| vm.domid == Some(DomId(domid)));
-        let name = vm.ok_or_else(|| Fault::new(Cause::NotFound, "the SD has gone"))?.name;
+        let sd = vm.ok_or_else(|| Fault::new(Cause::NotFound, "the SD has gone"))?;
+        let name = sd.name.clone();
+        for (parcel, held) in udom0.parcels.of(&sd) {
+            // The agent raises an alert of its own.
+            let _ = parcels::send(id, link.open()?, parcel, &held);
+        }
+        let notes = link.open()?;
+        std::thread::spawn(move || follow_notes(udom0, &sd, notes));
         let mut verbs: Vec<Name> = wire::call(&mut link.open()?, id, &Request::Verbs)?;
         verbs.truncate(MAX_VERBS);
         lock(&self.agents).entry(domid).and_modify(|agent| agent.verbs = Some(verbs));
@@ -94,8 +102,45 @@ impl Services {
         vms.into_iter().filter(is_sd).map(describe).collect()
     }
 
-    /// A stream to an SD's agent, which may still be booting.
-    pub fn open(&self, udom0: &Udom0, id: RequestId, name: &Name) -> Result<UnixStream, Fault> {
+    /// The latest, from each SD that is running, and those that were kept.
+    pub fn notes(&self, udom0: &Udom0, id: RequestId) -> Result<Vec<Note>, Fault> {
+        let ask = |sd: &Vm| {
+            let mut stream = lock(&self.agents).get(&sd.domid?.0)?.link.open().ok()?;
+            stream.set_read_timeout(Some(NOTES_TIME)).ok()?;
+            let notes = wire::call(&mut stream, id, &Request::Notes { follow: false }).ok()?;
+            Some(udom0.parcels.credible(sd, notes))
+        };
+        let vms = udom0.vms(id)?;
+        let running = vms.iter().filter(|vm| vm.state == State::Running);
+        Ok(running.filter_map(ask).flatten().chain(udom0.parcels.notes()).collect())
+    }
+
+    /// From the outside inwards, since an SD waits for the one beyond it.
+    pub fn connected(&self, udom0: &Udom0, id: RequestId, name: &Name) -> Result<(), Fault> {
+        let vm = udom0.find(id, name)?;
+        for (device, through) in spec::routes(&vm.disks, &vm.vifs) {
+            for sd in through.iter().rev() {
+                if udom0.find(id, sd)?.agent {
+                    let asked = Request::Connected { vm: name.clone(), device };
+                    let blame = |fault: Fault| {
+                        let detail = format!("{sd} cannot serve {device}: {}", fault.detail);
+                        Fault::new(Cause::Service, detail)
+                    };
+                    wire::call::<()>(&mut self.open(udom0, id, sd)?.1, id, &asked)
+                        .map_err(blame)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// An SD, and a stream to its agent, which may still be booting.
+    pub fn open(
+        &self,
+        udom0: &Udom0,
+        id: RequestId,
+        name: &Name,
+    ) -> Result<(Vm, UnixStream), Fault> {
         for _ in 0..BOOT_TIME.as_secs() {
             let vm = udom0.find(id, name)?;
             let refuse = |why: &str| Err(Fault::new(Cause::WrongState, format!("{name} {why}")));
@@ -113,10 +158,18 @@ impl Services {
             let waited =
                 self.changed.wait_timeout_while(lock(&self.agents), second, |a| link(a).is_none());
             if let Some(link) = link(&waited.unwrap_or_else(PoisonError::into_inner).0) {
-                return Ok(link.open()?);
+                return Ok((vm, link.open()?));
             }
         }
         let detail = format!("the agent in {name} does not answer: see `ssc dmesg {name}`");
         Err(Fault::new(Cause::Service, detail))
+    }
+}
+
+fn follow_notes(udom0: &Udom0, sd: &Vm, mut agent: UnixStream) -> Result<Infallible, Fault> {
+    let mut notes = wire::call(&mut agent, RequestId::fresh(), &Request::Notes { follow: true })?;
+    loop {
+        udom0.parcels.remember(sd, notes);
+        notes = wire::outcome(&mut agent)?;
     }
 }

@@ -11,7 +11,7 @@ use ssc_proto::domb::FromUdom0;
 use ssc_proto::node::{Action, Event};
 use ssc_proto::tenant::Request;
 use ssc_proto::wire::{self, Call, reply};
-use ssc_proto::{Fault, Name, RequestId, node, sd};
+use ssc_proto::{Cause, Fault, Name, RequestId, node, sd};
 
 use crate::tls::Caller;
 use crate::{Udom0, dump, rights};
@@ -56,7 +56,7 @@ impl Session<'_> {
                 return self.pass_on(self.node.open()?, node::FromUdom0::Store(op));
             }
             Request::Call { sd, verb, arguments } => {
-                let agent = udom0.services.open(udom0, id, &sd)?;
+                let (_, agent) = udom0.services.open(udom0, id, &sd)?;
                 return self.pass_on(agent, sd::Request::Call { verb, arguments });
             }
             Request::Pause { name } => self.set_paused(&name, Action::Pause)?,
@@ -65,6 +65,26 @@ impl Session<'_> {
             Request::Revoke(asked) => reply(to, &rights::change(udom0, id, asked, false)?)?,
             Request::Grants => reply(to, &rights::list(udom0, id)?)?,
             Request::DumpCore { name } => dump::send(udom0, id, &name, to)?,
+            Request::Deliver { sd, instance, parcel, unless_held } => {
+                let (sd, agent) = udom0.services.open(udom0, id, &sd)?;
+                if sd.instance != instance {
+                    let detail = format!("{} has just been replaced", sd.name);
+                    return Err(Fault::new(Cause::WrongState, detail));
+                }
+                udom0.parcels.prune(&udom0.vms(id)?);
+                if unless_held && udom0.parcels.of(&sd).iter().any(|(held, _)| *held == parcel) {
+                    return reply(to, &false).map(|()| None);
+                }
+                reply(to, &true)?;
+                let bytes = wire::read_frame(to, sd::MAX_PARCEL)?;
+                udom0.parcels.deliver(id, (&sd, agent), parcel, bytes.into())?;
+                reply(to, &())?;
+            }
+            Request::Connected { name } => {
+                udom0.services.connected(udom0, id, &name)?;
+                reply(to, &())?;
+            }
+            Request::Notes => reply(to, &udom0.services.notes(udom0, id)?)?,
             Request::Sds => reply(to, &udom0.services.describe(udom0.vms(id)?))?,
             Request::Alerts { since, follow } => {
                 // It fails only when the reader leaves, which is how following ends.

@@ -1,13 +1,13 @@
 //! One domain, from nothing to sealed and back to nothing.
 //!
 //! ```text
-//! create -> Sdom0 admits -> populate -> load and check -> seal -> xenstore -> Sdom0 plugs
+//! create -> Sdom0 admits -> populate -> load and check -> seal -> wire -> Sdom0 plugs
 //! ```
 //!
 //! Wherever this stops, dropping what it has made so far leaves nothing behind.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -17,20 +17,24 @@ use ssc_proto::domb::Role;
 use ssc_proto::node::{Admission, FromDomb};
 use ssc_proto::tenant::{Lease, State};
 use ssc_proto::{Cause, DomId, Fault, RequestId};
-use ssc_xen::{Console, Shutdown};
+use ssc_xen::{Console, Resources, Shutdown};
 
 use crate::console::Terminal;
 use crate::host::{Host, Tenant};
 use crate::plan::Plan;
 use crate::registry::{Entry, Signal, Stop};
+use crate::wiring::Ends;
 use crate::{unpacker, xenstore};
 
 /// How long Sdom0's backends get to let go of a dead domain's pages.
 const LINGER: Duration = Duration::from_secs(10);
+const DOMID_PATIENCE: Duration = Duration::from_secs(60);
 
 pub enum End {
     Stopped(Stop),
     Guest(Shutdown),
+    /// An SD that would not let go of a device.
+    Stuck,
 }
 
 /// Sealed and paused when it is built. The fields' order is that of their teardown.
@@ -38,7 +42,6 @@ pub struct Domain {
     console: Console,
     claim: Claim,
     signal: Arc<Signal>,
-    tenant: &'static Tenant,
     pub leases: Vec<Lease>,
 }
 
@@ -50,21 +53,34 @@ impl Domain {
         signal: &Arc<Signal>,
     ) -> Result<Self, Fault> {
         let &Plan { role, memory_mib, vcpus, .. } = plan;
-        let (tenant, _turn) = (plan.tenant.id, lock(&plan.tenant.share.building));
+        let (tenant, (_turn, empty)) = (plan.tenant.id, create(host, plan, signal)?);
         // Declared first, so that it outlives the builder.
         let claim;
-        let mut builder =
-            Builder::create(&host.xen, memory_mib, plan.resources()).map_err(fault)?;
+        let mut builder = empty;
         let domid = builder.domid();
         let signal = Arc::clone(signal);
         let stage = State::Building;
         let entry = Entry { tenant, role, memory_mib, vcpus, stage, signal: Arc::clone(&signal) };
         host.domains.add(domid, entry)?;
-        claim = Claim { host, domid };
+        claim = Claim { host, tenant: plan.tenant, domid };
 
-        let (disks, vifs) = (plan.disks.clone(), plan.vifs.clone());
-        let admission =
-            Admission { domid: DomId(domid), tenant, role, memory_mib, vcpus, disks, vifs };
+        let Ends { disks: (disks, disk_ends), vifs: (vifs, vif_ends) } =
+            plan.tenant.wiring.reserve(domid, plan)?;
+        let admission = Admission {
+            domid: DomId(domid),
+            tenant,
+            role,
+            memory_mib,
+            vcpus,
+            disks,
+            vifs,
+            disk_ends,
+            vif_ends,
+        };
+        if plan.tenant.wiring.keeps(domid) {
+            // The node agent may have been restarting when this domid was last released.
+            host.node.tell(id, &FromDomb::Release { domid: DomId(domid) });
+        }
         let mut leases: Vec<Lease> = host.node.call(id, &FromDomb::Admit(admission))?;
         leases.truncate(plan.vifs.len());
 
@@ -85,9 +101,17 @@ impl Domain {
         let console = Console::connect(domid, ports.console)?;
         xenstore::furnish_domain(host, domid, plan)?;
         host.store.introduce(domid, ports.store)?;
+        let seat = plan.name.as_ref().filter(|_| role == Role::Sd).map(|name| (name, &signal));
+        let served = plan.tenant.wiring.connect(host, domid, &leases, seat)?;
         host.node.call::<()>(id, &FromDomb::Plug { domid: DomId(domid) })?;
+        for other in served {
+            let replug = FromDomb::Replug { domid: DomId(other), sd: DomId(domid) };
+            if host.node.call::<()>(id, &replug).is_err_and(|f| f.cause == Cause::Unreachable) {
+                host.node.tell(id, &replug);
+            }
+        }
         host.domains.advance(host, domid, State::Running)?;
-        Ok(Self { console, claim, signal, tenant: plan.tenant, leases })
+        Ok(Self { console, claim, signal, leases })
     }
 
     pub fn domid(&self) -> u16 {
@@ -111,6 +135,8 @@ impl Domain {
             if let Some(end) = self.signal.stopped().map(End::Stopped).or(shutdown.map(End::Guest))
             {
                 return Ok(end);
+            } else if self.signal.take_restart() {
+                return Ok(End::Stuck);
             }
             let mut fds = [
                 PollFd::new(&self.console, PollFlags::IN),
@@ -120,7 +146,7 @@ impl Domain {
             let signalled;
             [signalled, woken] = fds.map(|fd| !fd.revents().is_empty());
             if signalled {
-                self.tenant.share.take_turn();
+                self.claim.tenant.share.take_turn();
                 self.console.acknowledge()?;
             }
             if woken {
@@ -130,17 +156,50 @@ impl Domain {
     }
 }
 
+/// The tenant's turn to build, and an empty domain. That has the domid that is kept for it, or else
+/// one that is kept for no other.
+fn create(
+    host: &'static Host,
+    plan: &Plan,
+    signal: &Signal,
+) -> Result<(MutexGuard<'static, ()>, Builder<'static>), Fault> {
+    let (started, mut passed_over) = (Instant::now(), Vec::new());
+    loop {
+        let turn = lock(&plan.tenant.share.building);
+        let kept = plan.name.as_ref().filter(|_| plan.role == Role::Sd);
+        let domid = kept.and_then(|name| plan.tenant.wiring.kept_for(name));
+        match Builder::create(&host.xen, plan.memory_mib, Resources { domid, ..plan.resources() }) {
+            Ok(builder) if domid.is_none() && host.keeps(builder.domid()) => {
+                passed_over.push(builder)
+            }
+            Err(ssc_builder::Error::Xen(error)) if error.kind() == io::ErrorKind::AlreadyExists => {
+                if started.elapsed() > DOMID_PATIENCE || signal.stopped().is_some() {
+                    let detail = "a backend still holds pages of this SD's last domain: start or \
+                        unpause the SDs behind it first";
+                    return Err(Fault::new(Cause::InUse, detail));
+                }
+                // Those may need the turn.
+                drop(turn);
+                std::thread::sleep(10 * crate::TICK);
+            }
+            outcome => return Ok((turn, outcome.map_err(fault)?)),
+        }
+    }
+}
+
 /// A domid's hold on Xen, xenstore, Sdom0 and the registry.
 struct Claim {
     host: &'static Host,
+    tenant: &'static Tenant,
     domid: u16,
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let Self { host, domid } = *self;
+        let Self { host, tenant, domid } = *self;
         let _ = host.domains.advance(host, domid, State::Stopping);
         let _ = host.xen.destroy(domid);
+        tenant.wiring.disconnect(host, domid);
         xenstore::clear(host, domid);
         host.node.tell(RequestId::fresh(), &FromDomb::Release { domid: DomId(domid) });
         let started = Instant::now();

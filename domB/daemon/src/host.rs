@@ -19,6 +19,7 @@ use crate::registry::Registry;
 use crate::share::Share;
 use crate::udom0::Udom0;
 use crate::vm::Vm;
+use crate::wiring::Wiring;
 
 pub struct Host {
     pub xen: Xen,
@@ -44,6 +45,7 @@ pub struct Tenant {
     /// They outlive Udom0. The dead are kept too, to be explained.
     pub vms: Mutex<BTreeMap<Name, Arc<Vm>>>,
     pub delegations: Delegations,
+    pub wiring: Wiring,
     pub administrators: Roster,
     pub latest_alert: AtomicU64,
     pub share: Share,
@@ -75,6 +77,12 @@ impl Host {
         lock(&self.tenants).get(&TenantId::from(key)).copied()
     }
 
+    /// Whether devices wait for an SD to have this domid again.
+    pub fn keeps(&self, domid: u16) -> bool {
+        let tenants: Vec<_> = lock(&self.tenants).values().copied().collect();
+        tenants.iter().any(|tenant| tenant.wiring.keeps(domid))
+    }
+
     pub fn tenant(&self, key: PublicKey) -> &'static Tenant {
         let id = TenantId::from(&key);
         lock(&self.tenants).entry(id).or_insert_with(|| {
@@ -84,6 +92,7 @@ impl Host {
                 udom0: Mutex::default(),
                 vms: Mutex::default(),
                 delegations: Delegations::default(),
+                wiring: Wiring::default(),
                 administrators: Roster::default(),
                 latest_alert: AtomicU64::default(),
                 share: Share::default(),

@@ -21,19 +21,15 @@ pub struct Reference {
 /// The release's files that live outside the measured image. This list is inside it.
 #[derive(Deserialize)]
 pub struct Release {
-    /// SDs run it too.
     pub udom0_kernel: Reference,
     pub udom0_ramdisk: Reference,
     pub grub: Reference,
+    pub sd_kernel: Reference,
     pub sd_agent: Reference,
     stock_sds: BTreeMap<Name, Reference>,
 }
 
 impl Release {
-    pub fn small_kernel(&self) -> Source {
-        Source::released("Udom0 and SD kernel", File::Udom0Kernel, self.udom0_kernel)
-    }
-
     pub fn stock_sd(&self, name: &Name) -> Result<Source, Fault> {
         let reference = self.stock_sds.get(name).ok_or_else(|| {
             let known: Vec<_> = self.stock_sds.keys().map(|name| format!("sd:{name}")).collect();

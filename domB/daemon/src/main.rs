@@ -20,6 +20,7 @@ mod share;
 mod udom0;
 mod unpacker;
 mod vm;
+mod wiring;
 mod xenstore;
 
 use std::convert::Infallible;
@@ -32,9 +33,15 @@ use ssc_xen::{Store, Watch, Xen};
 use host::Host;
 
 const TICK: Duration = Duration::from_millis(20);
-/// Enough for a VM with every device, and about a megabyte of xenstored's memory at worst.
-const GUEST_QUOTAS: [&str; 5] =
-    ["nodes=2000", "memory=524288", "transactions=4", "transaction-nodes=256", "path-max=256"];
+/// Enough for an SD with every pipe, and about a megabyte of xenstored's memory at worst.
+const GUEST_QUOTAS: [&str; 6] = [
+    "nodes=2000",
+    "watches=256",
+    "memory=524288",
+    "transactions=4",
+    "transaction-nodes=256",
+    "path-max=256",
+];
 
 fn main() -> ExitCode {
     let argument = std::env::args().next_back().unwrap_or_default();

@@ -8,6 +8,10 @@ use ssc_xen::Resources;
 
 use crate::host::Tenant;
 use crate::images::{Release, Source};
+use crate::wiring::MAX_PIPES;
+
+/// So that an SD can take up its forerunner's rings, however many vCPUs each has.
+const ONE_QUEUE: &str = "xen_blkback.max_queues=1 xen_netback.max_queues=1";
 
 pub struct Plan {
     pub tenant: &'static Tenant,
@@ -39,13 +43,13 @@ impl Plan {
                 (Source::released("PVH GRUB", File::Grub, release.grub), None, None, String::new())
             }
             Boot::Service(service) => (
-                release.small_kernel(),
+                Source::released("SD kernel", File::SdKernel, release.sd_kernel),
                 Some(match service {
                     Service::Stock(name) => release.stock_sd(name)?,
                     Service::Own(image) => cached("cached SD image", image),
                 }),
                 Some(Source::released("SD agent", File::SdAgent, release.sd_agent)),
-                format!("{} console=hvc0", ssc_init::CMDLINE),
+                format!("{} {ONE_QUEUE} console=hvc0", ssc_init::CMDLINE),
             ),
         };
         let Spec { name, role, memory_mib, vcpus, disks, vifs, .. } = spec.clone();
@@ -67,12 +71,18 @@ impl Plan {
 
     pub fn resources(&self) -> Resources {
         // Each device can fill a few frames of grants on each of its queues.
-        let queues = (self.disks.len() + self.vifs.len()) as u32 * self.vcpus.min(8);
+        let pipes = if self.role == Role::Sd { MAX_PIPES } else { 0 };
+        let queues = (self.disks.len() + self.vifs.len() + pipes) as u32 * self.vcpus.min(8);
         Resources {
+            domid: None,
             vcpus: self.vcpus,
             grant_frames: 32 + 4 * queues,
-            // Udom0 maps 65 pages for each of its links.
-            maptrack_frames: if self.role == Role::Udom0 { 40 } else { 0 },
+            // A frame tracks 256 mappings: 65 for each of Udom0's links, 1100 for a disk's queue.
+            maptrack_frames: match self.role {
+                Role::Udom0 => 40,
+                Role::Sd => 5 * queues,
+                Role::UdomU => 0,
+            },
             event_channels: 1024 + 8 * self.vcpus,
         }
     }

@@ -28,12 +28,13 @@ pub enum Stop {
 pub struct Signal {
     bell: OwnedFd,
     stop: OnceLock<Stop>,
+    restart: AtomicBool,
 }
 
 impl Signal {
     pub fn new() -> io::Result<Arc<Self>> {
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Arc::new(Self { bell, stop: OnceLock::new() }))
+        Ok(Arc::new(Self { bell, stop: OnceLock::new(), restart: AtomicBool::new(false) }))
     }
 
     pub fn wake(&self) {
@@ -47,6 +48,15 @@ impl Signal {
     pub fn stop(&self, stop: Stop) {
         self.stop.get_or_init(|| stop);
         self.wake();
+    }
+
+    pub fn restart(&self) {
+        self.restart.store(true, Ordering::Relaxed);
+        self.wake();
+    }
+
+    pub fn take_restart(&self) -> bool {
+        self.restart.swap(false, Ordering::Relaxed)
     }
 
     pub fn stopped(&self) -> Option<Stop> {

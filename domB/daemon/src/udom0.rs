@@ -55,7 +55,7 @@ fn start(host: &'static Host, id: RequestId, tenant: &'static Tenant) -> Result<
         name: None,
         memory_mib: MEMORY_MIB,
         vcpus: 1,
-        kernel: release.small_kernel(),
+        kernel: Source::released("Udom0 kernel", File::Udom0Kernel, release.udom0_kernel),
         ramdisk: Some(Source::released("Udom0 image", File::Udom0Ramdisk, release.udom0_ramdisk)),
         agent: None,
         cmdline: ssc_init::CMDLINE.into(),

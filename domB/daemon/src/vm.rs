@@ -52,6 +52,7 @@ impl Status {
 pub struct Vm {
     pub terminal: Terminal,
     pub signal: Arc<Signal>,
+    instance: Nonce,
     spec: Spec,
     plan: Plan,
     status: Mutex<Status>,
@@ -65,6 +66,7 @@ impl Vm {
         Ok(Arc::new(Self {
             terminal: Terminal::default(),
             signal: Signal::new()?,
+            instance: Nonce::fresh(),
             spec,
             plan,
             status: Mutex::new(Status { phase: Phase::Building, restarts: 0 }),
@@ -125,6 +127,7 @@ impl Vm {
                 End::Guest(Shutdown::Reboot) => (Death::Rebooted, self.spec.on_reboot),
                 End::Guest(Shutdown::Crash) => (Death::Crashed, self.spec.on_crash),
                 End::Guest(Shutdown::Watchdog) => (Death::Watchdog, self.spec.on_watchdog),
+                End::Stuck => (Death::Watchdog, Action::Restart),
                 End::Guest(Shutdown::Other) => (Death::Unsupported, Action::Destroy),
             };
             let (id, tenant) = (RequestId::fresh(), self.plan.tenant.id);
@@ -153,6 +156,7 @@ impl Vm {
     }
 
     fn finish(&self, death: Option<Death>) {
+        self.plan.tenant.wiring.retire(&self.spec.name);
         let dead = |death| Phase::Dead { death, at: Instant::now() };
         self.update(|status| status.phase = death.map_or(Phase::Forgotten, dead));
         self.plan.tenant.delegations.forget(self);
@@ -198,6 +202,9 @@ impl Vm {
             restarts,
             addresses: Vec::new(),
             death: None,
+            instance: Some(self.instance),
+            disks: self.spec.disks.clone(),
+            vifs: self.spec.vifs.clone(),
         };
         match phase {
             Phase::Building => {}

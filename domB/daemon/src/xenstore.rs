@@ -9,18 +9,22 @@ use ssc_xen::Access;
 use crate::host::Host;
 use crate::plan::Plan;
 
-const SDOM0: u16 = 0;
-const INITIALISING: &str = "1";
-const DEVICE_KINDS: [&str; 2] = ["vbd", "vif"];
+pub const SDOM0: u16 = 0;
 
-fn home(domid: u16) -> String {
+pub fn home(domid: u16) -> String {
     format!("/local/domain/{domid}")
 }
 
 /// Makes a folder whose nodes all have its access, in order.
-fn furnish(host: &Host, folder: &str, access: Access, nodes: &[(&str, &str)]) -> io::Result<()> {
+pub fn furnish(
+    host: &Host,
+    folder: &str,
+    access: Access,
+    nodes: &[(&str, impl AsRef<str>)],
+) -> io::Result<()> {
     host.store.make(folder, access)?;
-    nodes.iter().try_for_each(|(name, value)| host.store.write(&format!("{folder}/{name}"), value))
+    let write = |name, value| host.store.write(&format!("{folder}/{name}"), value);
+    nodes.iter().try_for_each(|(name, value)| write(name, value.as_ref()))
 }
 
 fn publish(host: &Host, path: &str, value: &str) -> io::Result<()> {
@@ -59,44 +63,7 @@ pub fn furnish_domain(host: &Host, domid: u16, plan: &Plan) -> io::Result<()> {
     for folder in writable {
         host.store.make(&format!("{home}/{folder}"), Access { owner: domid, reader: None })?;
     }
-
-    for disk in &plan.disks {
-        let (number, vdev) = (disk.vdev.number().to_string(), disk.vdev.to_string());
-        // Linux under PVH ignores a "cdrom", expecting an emulated one. It gets a read-only disk.
-        let kind = ("device-type", "disk");
-        let mode = if disk.writable && !disk.cdrom { "w" } else { "r" };
-        let front = [kind, ("virtual-device", &number)];
-        let back = [kind, ("dev", &vdev), ("mode", mode), ("type", "phy"), ("params", "")];
-        add_device(host, domid, "vbd", &number, &front, &back)?;
-    }
-    for (index, vif) in plan.vifs.iter().enumerate() {
-        let (index, mac) = (index.to_string(), vif.mac.to_string());
-        let both = [("handle", index.as_str()), ("mac", &mac)];
-        add_device(host, domid, "vif", &index, &both, &[&both[..], &[("script", "")]].concat())?;
-    }
     Ok(())
-}
-
-fn add_device(
-    host: &Host,
-    domid: u16,
-    kind: &str,
-    number: &str,
-    front_nodes: &[(&str, &str)],
-    back_nodes: &[(&str, &str)],
-) -> io::Result<()> {
-    let front = format!("{}/device/{kind}/{number}", home(domid));
-    let back = format!("{}/backend/{kind}/{domid}/{number}", home(SDOM0));
-    let id = domid.to_string();
-    // `trusted` has the frontend bounce its I/O, so that a granted page holds nothing else.
-    let to_back =
-        [("backend", &*back), ("backend-id", "0"), ("trusted", "0"), ("state", INITIALISING)];
-    // A backend starts when it sees `state`, so that comes last.
-    let to_front =
-        [("frontend", &*front), ("frontend-id", &id), ("online", "1"), ("state", INITIALISING)];
-    let access = |owner, reader| Access { owner, reader: Some(reader) };
-    furnish(host, &front, access(domid, SDOM0), &[front_nodes, &to_back].concat())?;
-    furnish(host, &back, access(SDOM0, domid), &[back_nodes, &to_front].concat())
 }
 
 /// Lets these SDs, and no others, find a VM and its name.
@@ -119,13 +86,8 @@ pub fn ask(host: &Host, domid: u16, request: &str) -> io::Result<()> {
     host.store.write(&format!("{}/control/shutdown", home(domid)), request)
 }
 
-/// Removes whatever there is of a domain. Sdom0's backends go when their nodes do.
+/// Removes whatever there is of a domain.
 pub fn clear(host: &Host, domid: u16) {
     let _ = host.store.release(domid);
-    for kind in DEVICE_KINDS {
-        for folder in ["backend", "error/backend"] {
-            let _ = host.store.remove(&format!("{}/{folder}/{kind}/{domid}", home(SDOM0)));
-        }
-    }
     let _ = host.store.remove(&home(domid));
 }

@@ -1,13 +1,21 @@
-//! What a service can ask of its domain: which VMs it may look at, and to alert its tenant.
+//! What a service can ask of its domain: which VMs it watches or serves, and to alert its tenant.
 
+pub mod plug;
+
+use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::net::UnixStream;
 
 use ssc_proto::alerts::Alert;
+use ssc_proto::sd::Pipe;
 use ssc_proto::{Name, RequestId, Rights, wire};
 use ssc_xen::{Store, Xen};
 
 pub const ALERT_SOCKET: &str = "/run/sd-alerts";
+/// The folder of the configuration in force.
+pub const CONFIG: &str = "/run/sd/config";
+/// The status with which `/sd/plug` asks to be run again after the next parcel.
+pub const NOT_YET: u8 = 75;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
@@ -27,6 +35,17 @@ pub fn targets() -> io::Result<Vec<Target>> {
         Some(Target { name, domid, rights })
     };
     Ok(store.list("/local/domain")?.iter().filter_map(target).collect())
+}
+
+/// The devices that pass through this SD, by their slots.
+pub fn pipes(store: &Store) -> io::Result<BTreeMap<u16, Pipe>> {
+    let mut pipes = BTreeMap::new();
+    for slot in store.list(ssc_init::PIPES_NODE)? {
+        if let Some(text) = store.read(&format!("{}/{slot}", ssc_init::PIPES_NODE))? {
+            pipes.insert(slot.parse().map_err(io::Error::other)?, serde_json::from_str(&text)?);
+        }
+    }
+    Ok(pipes)
 }
 
 /// Returns once the agent has queued it.

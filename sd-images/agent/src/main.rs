@@ -1,28 +1,46 @@
-//! The agent of every service domain. It runs the service's daemon and verbs, and links the SD to
+//! The agent of every service domain. It runs the service's programs, and links the SD to
 //! its tenant's Udom0. Called by other names, it is the `sd-*` commands.
 
 mod commands;
+mod hook;
 mod outbox;
+mod parcels;
+mod pipes;
 mod programs;
 
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
-use std::sync::Arc;
 use std::{fs, thread};
 
 use anyhow::{Result, bail};
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, WaitOptions};
 use ssc_link::{Link, Side};
-use ssc_proto::sd::Request;
+use ssc_proto::alerts::Alert;
+use ssc_proto::sd::{MAX_PARCEL, Request};
 use ssc_proto::{Fault, wire};
 use ssc_xen::{Store, Watch, Xen, vchan};
 
 use outbox::Outbox;
+use parcels::Parcels;
+use pipes::Pipes;
 
 const PATH: &str = "/sd/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+struct Agent {
+    store: Store,
+    outbox: Outbox,
+    parcels: Parcels,
+    pipes: Pipes,
+}
+
+/// Ends the agent, and with it the domain, which domB then restarts.
+fn fail(why: impl std::fmt::Display) -> ! {
+    eprintln!("sd-agent: {why}");
+    std::process::exit(1)
+}
 
 fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().map(|w| w.to_string_lossy().into_owned()).collect();
@@ -53,6 +71,8 @@ fn init() -> Result<()> {
     for (link, to) in [("fd", "fd"), ("stdin", "fd/0"), ("stdout", "fd/1"), ("stderr", "fd/2")] {
         std::os::unix::fs::symlink(format!("/proc/self/{to}"), format!("/dev/{link}"))?;
     }
+    // An SD is no host on the networks that pass through it.
+    fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1")?;
     // What the kernel runs when Xen asks for a shutdown.
     fs::write("/proc/sys/kernel/poweroff_cmd", "/sd/bin/sd-poweroff")?;
     let agent = Command::new("/init").arg0("sd-agent").env("PATH", PATH).spawn()?;
@@ -65,19 +85,21 @@ fn agent() -> Result<()> {
     ssc_init::allow_many_descriptors()?;
     // A service that runs out of memory should die before the means of saying so.
     fs::write("/proc/self/oom_score_adj", "-500")?;
-    let outbox = Arc::new(Outbox::default());
-    let (services, taker) = (UnixListener::bind(ssc_sd::ALERT_SOCKET)?, Arc::clone(&outbox));
-    thread::spawn(move || taker.take_from(&services));
-    let daemon_outbox = Arc::clone(&outbox);
-    thread::spawn(move || programs::keep_daemon_running(&daemon_outbox));
+    let (outbox, parcels, pipes) = Default::default();
+    let agent: &Agent =
+        Box::leak(Box::new(Agent { store: Store::open()?, outbox, parcels, pipes }));
+    let services = UnixListener::bind(ssc_sd::ALERT_SOCKET)?;
+    thread::spawn(move || agent.outbox.take_from(&services));
+    thread::spawn(|| programs::keep_daemon_running(&agent.outbox));
+    thread::spawn(|| agent.pipes.maintain(agent).unwrap_or_else(|error| fail(error)));
 
     // Udom0 comes and goes, and domB names the present one. The pages of each link are ours.
-    let (own, store) = (Xen::open()?.status()?.own, Store::open()?);
+    let own = Xen::open()?.status()?.own;
     let mut changes = Watch::new(ssc_init::UDOM0_NODE)?;
     let mut linked: Option<(u16, Link)> = None;
     loop {
         changes.wait()?;
-        let udom0 = store.read(ssc_init::UDOM0_NODE)?.and_then(|domid| domid.parse().ok());
+        let udom0 = agent.store.read(ssc_init::UDOM0_NODE)?.and_then(|domid| domid.parse().ok());
         if let Some((_, link)) = linked.take_if(|(domid, _)| Some(*domid) != udom0) {
             link.close();
         }
@@ -85,17 +107,32 @@ fn agent() -> Result<()> {
         let offer = |domid| Some((domid, vchan::offer(own, domid).ok()?));
         if let Some((domid, channel)) = udom0.filter(|_| linked.is_none()).and_then(offer) {
             let (link, requests) = Link::start(channel, Side::Offerer)?;
-            let outbox = Arc::clone(&outbox);
-            thread::spawn(move || requests.serve(move |stream| drop(serve(&outbox, stream))));
+            thread::spawn(move || requests.serve(move |stream| drop(serve(agent, stream))));
             linked = Some((domid, link));
         }
     }
 }
 
-fn serve(outbox: &Outbox, mut stream: UnixStream) -> Result<(), Fault> {
+fn serve(agent: &Agent, mut stream: UnixStream) -> Result<(), Fault> {
     match wire::accept(&mut stream)?.op {
         Request::Verbs => wire::reply(&mut stream, &programs::verbs()),
         Request::Call { verb, arguments } => programs::call(&verb, &arguments, stream),
-        Request::Alerts => outbox.deliver(stream),
+        Request::Alerts => agent.outbox.deliver(stream),
+        Request::Deliver { parcel, note } => {
+            let taken =
+                agent.parcels.take(&parcel, note, &wire::read_frame(&mut stream, MAX_PARCEL)?);
+            match &taken {
+                Ok(()) => agent.pipes.note_parcel(),
+                Err(fault) if parcels::lacks_config() => {
+                    agent.outbox.push(Alert::new("config-refused", fault.detail.clone()));
+                }
+                Err(_) => {}
+            }
+            Ok(wire::send(&mut stream, &taken)?)
+        }
+        Request::Connected { vm, device } => {
+            Ok(wire::send(&mut stream, &agent.pipes.connected(&agent.store, &vm, device))?)
+        }
+        Request::Notes { follow } => agent.parcels.send_notes(follow, stream),
     }
 }

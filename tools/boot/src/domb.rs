@@ -11,8 +11,13 @@ use ssc_crypto::PublicKey;
 use ssc_init::{DOMB_MIB, DOMB_VCPUS};
 use ssc_xen::{OfferedRing, Resources, Role, Store, Xen};
 
-const RESOURCES: Resources =
-    Resources { vcpus: DOMB_VCPUS, grant_frames: 64, maptrack_frames: 64, event_channels: 1 << 14 };
+const RESOURCES: Resources = Resources {
+    domid: None,
+    vcpus: DOMB_VCPUS,
+    grant_frames: 64,
+    maptrack_frames: 64,
+    event_channels: 1 << 14,
+};
 const PATIENCE: Duration = Duration::from_secs(300);
 
 pub fn start(xen: &Xen) -> Result<(u16, PublicKey)> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ssc_proto::domb::Role;
-use ssc_proto::node::Admission;
+use ssc_proto::node::{Admission, Frontend};
 use ssc_proto::spec::Disk;
 use ssc_proto::{Cause, DomId, Fault};
 
@@ -33,35 +33,62 @@ impl Agent {
         if admission.role == Role::Udom0 {
             self.link_udom0(domid, admission.tenant).map_err(failed(domid, "link to Udom0"))?;
         }
-        for disk in &admission.disks {
-            self.plug_disk(admission, disk).map_err(failed(domid, "attach a disk"))?;
-        }
-        if !domain.leases.is_empty() {
-            self.plug_vifs(&domain).map_err(failed(domid, "connect the network"))?;
-        }
+        // An SD that is away gets its devices when it is back.
+        self.plug_devices(&domain, |end| end == domid || lock(&self.ledger).domain(end).is_some())?;
         Ok(lock(&self.ledger).note_plugged(domid)?)
     }
 
-    fn plug_disk(&self, admission: &Admission, disk: &Disk) -> Result<(), Fault> {
+    /// Serves a restarted SD the devices that pass through it.
+    pub(crate) fn replug(&self, domid: DomId, sd: DomId) -> Result<(), Fault> {
+        let _turn = self.turns.take(domid);
+        let Some(domain) = lock(&self.ledger).domain(domid).cloned() else { return Ok(()) };
+        self.plug_devices(&domain, |end| end == sd)
+    }
+
+    /// `serves` picks them by the domain that has their frontend.
+    fn plug_devices(&self, domain: &Domain, serves: impl Fn(DomId) -> bool) -> Result<(), Fault> {
+        let admission @ Admission { domid, disks, disk_ends, vif_ends, .. } = &domain.admission;
+        for (disk, end) in disks.iter().zip(disk_ends).filter(|(_, end)| serves(end.domid)) {
+            self.plug_disk(admission, disk, end).map_err(failed(*domid, "attach a disk"))?;
+        }
+        let vifs: Vec<_> = vif_ends.iter().copied().filter(|end| serves(end.domid)).collect();
+        if !vifs.is_empty() {
+            self.plug_vifs(domain, &vifs).map_err(failed(*domid, "connect the network"))?;
+        }
+        Ok(())
+    }
+
+    fn plug_disk(&self, admission: &Admission, disk: &Disk, end: &Frontend) -> Result<(), Fault> {
+        let backend = format!("vbd/{}/{}", end.domid, end.number);
+        let number = self.attach(admission, disk)?.physical_device()?;
+        self.machine.write_backend(&format!("{backend}/physical-device"), &number)?;
+        Ok(self.machine.write_backend(&format!("{backend}/hotplug-status"), "connected")?)
+    }
+
+    /// A device outlasts an SD's restart, and with it any writes that it has yet to flush.
+    fn attach(&self, admission: &Admission, disk: &Disk) -> Result<Loop, Fault> {
         let (domid, tenant, writable) = (admission.domid, admission.tenant, disk.writable);
         let volume = disk.volume.clone();
+        let is_its = |held: &&Attachment| {
+            (held.domid, held.tenant, &held.volume) == (domid, tenant, &volume)
+                && held.device.is_attached()
+        };
+        if let Some(held) = lock(&self.ledger).attachments().iter().find(is_its) {
+            return Ok(held.device.clone());
+        }
         let path = lock(&self.ledger).folder(tenant)?.path(&volume);
         let device = Loop::attach(&path, writable)?;
         let attachment = Attachment { domid, tenant, volume, writable, device: device.clone() };
         let noted = lock(&self.ledger).note_attachment(attachment);
         noted.inspect_err(|_| drop(Loop::detach(&[device.clone()])))?;
-
-        let backend = format!("vbd/{domid}/{}", disk.vdev.number());
-        let number = device.physical_device()?;
-        self.machine.write_backend(&format!("{backend}/physical-device"), &number)?;
-        Ok(self.machine.write_backend(&format!("{backend}/hotplug-status"), "connected")?)
+        Ok(device)
     }
 
-    fn plug_vifs(&self, domain: &Domain) -> Result<(), Fault> {
-        network::await_vifs(domain)?;
-        self.with_network(|network, plan| network.connect(plan, domain))?;
-        for index in 0..domain.leases.len() {
-            let node = format!("vif/{}/{index}/hotplug-status", domain.admission.domid);
+    fn plug_vifs(&self, domain: &Domain, ends: &[Frontend]) -> Result<(), Fault> {
+        network::await_vifs(ends)?;
+        self.with_network(|network, plan| network.connect(plan, domain, ends))?;
+        for Frontend { domid, number } in ends {
+            let node = format!("vif/{domid}/{number}/hotplug-status");
             self.machine.write_backend(&node, "connected")?;
         }
         Ok(())

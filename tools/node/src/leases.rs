@@ -84,7 +84,12 @@ mod tests {
             mac: Mac::xen([0, 0, mac]),
             ip: Ipv4Addr::new(192, 0, 2, ip),
         };
-        let vif = |pair| Vif { mac: lease(pair).mac, ip: (pair.1 != 0).then(|| lease(pair).ip) };
+        let vif = |pair| Vif {
+            mac: lease(pair).mac,
+            ip: (pair.1 != 0).then(|| lease(pair).ip),
+            through: Vec::new(),
+            network: None,
+        };
         let active: Vec<_> = active.iter().map(lease).collect();
         let vifs: Vec<_> = vifs.iter().map(vif).collect();
         let leases = history.assign(TenantId([1; 32]), &segment, &active, &vifs).ok()?;

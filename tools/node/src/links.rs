@@ -114,10 +114,22 @@ impl Agent {
     /// Releases the domains whose end went unheard.
     pub(crate) fn audit(&self) -> Result<(), Fault> {
         // Taken before domB's list, so that a domain admitted in between is not thought gone.
-        let admitted: Vec<_> =
-            lock(&self.ledger).domains().iter().map(|domain| domain.admission.domid).collect();
+        let admitted = || -> Vec<_> {
+            let ledger = lock(&self.ledger);
+            ledger
+                .domains()
+                .iter()
+                .map(|domain| (domain.admission.domid, domain.admitted))
+                .collect()
+        };
+        let mut gone = admitted();
         let alive: Vec<domb::Domain> = self.ask_domb(RequestId::fresh(), &FromNode::List)?;
-        for domid in admitted.into_iter().filter(|id| alive.iter().all(|live| live.domid != *id)) {
+        // A restarted SD has its old domid, and a later time of admission.
+        let still = admitted();
+        gone.retain(|entry| {
+            still.contains(entry) && alive.iter().all(|live| live.domid != entry.0)
+        });
+        for (domid, _) in gone {
             // A failure is logged where it happens, and must not keep the host from serving.
             let _ = self.release(domid);
         }

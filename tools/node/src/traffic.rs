@@ -12,9 +12,8 @@ const BACKENDS: &str = "/sys/bus/xen-backend/devices";
 const SECTOR: u64 = 512;
 
 pub fn of(domain: &Domain) -> Traffic {
-    let domid = domain.admission.domid;
-    let disks: Vec<_> = (domain.admission.disks.iter())
-        .map(|disk| format!("{BACKENDS}/vbd-{domid}-{}/statistics", disk.vdev.number()).into())
+    let disks: Vec<_> = (domain.admission.disk_ends.iter())
+        .map(|end| format!("{BACKENDS}/vbd-{}-{}/statistics", end.domid, end.number).into())
         .collect();
     count(&disks, &network::statistics(domain).collect::<Vec<_>>())
 }

@@ -31,7 +31,9 @@ impl Failure {
 
 impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
-        Self::new(fault.cause, format_args!("{fault}\n{}", next_step(fault.cause)))
+        // A service's report on a file has several lines. They are made harmless when printed.
+        let text = if fault.cause == Cause::BadConfig { fault.detail } else { fault.to_string() };
+        Self::new(fault.cause, format_args!("{text}\n{}", next_step(fault.cause)))
     }
 }
 
@@ -71,6 +73,7 @@ pub fn next_step(cause: Cause) -> &'static str {
             "Run `ssc create` again, which sends a good copy. If this recurs, tell the provider."
         }
         Service => "`ssc sd list` shows each SD's verbs, and `ssc dmesg SD` its console.",
+        BadConfig => "Mend the file, and give it again. Any earlier configuration stays in force.",
         Unreachable => "Check the host and the network, and try again.",
         BadRequest => "If the request was sound, check that ssc and the host are of one release.",
         HostNotReady | Device | Internal | Unknown => "Give the operator the request id.",

@@ -1,4 +1,4 @@
-//! `SSC_HOME`: the tenant's key, trust roots, logins and names for hosts.
+//! `SSC_HOME`: the tenant's keys, trust roots, logins and names for hosts.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -18,6 +18,7 @@ use ssc_proto::front::with_port;
 const KEY: &str = "key.pem";
 const HOSTS: &str = "hosts";
 
+#[derive(Clone)]
 pub struct Home(PathBuf);
 
 /// A JSON file in the home. One that is absent reads as the default.
@@ -139,7 +140,25 @@ impl Home {
         Ok(Some(with_port(given)))
     }
 
-    fn lock(&self) -> Result<File> {
+    /// A folder within it, made when it is first locked.
+    pub fn folder(&self, name: &str) -> Self {
+        Self(self.0.join(name))
+    }
+
+    /// Replaces a file or, given nothing, removes it.
+    pub fn store(&self, name: &str, bytes: Option<&[u8]>) -> Result<()> {
+        let file = self.0.join(name);
+        match bytes {
+            Some(bytes) => self.lock().and_then(|_lock| self.write(name, bytes)),
+            None if !file.exists() => Ok(()),
+            None => {
+                fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))
+            }
+        }
+    }
+
+    /// Keeps other commands out of this folder, for as long as the result is held.
+    pub fn lock(&self) -> Result<File> {
         let lock = || -> std::io::Result<File> {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
             let folder = File::open(&self.0)?;
@@ -152,7 +171,7 @@ impl Home {
         })
     }
 
-    fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+    pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let file = self.0.join(name);
         match fs::read(&file) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),

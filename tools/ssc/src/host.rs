@@ -8,11 +8,12 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use ssc_attest::Trust;
 use ssc_crypto::{PublicKey, SecretKey, tls};
-use ssc_proto::tenant::{Request, StoreOp, Vm, VmOp, Volume};
+use ssc_proto::tenant::{Request, State, StoreOp, Vm, VmOp, Volume};
 use ssc_proto::{Cause, Fault, TenantId, front, wire};
 
 use crate::failure::{Failure, REQUEST};
 use crate::home::{Home, Logins, Session};
+use crate::local::keyring::Site;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long enough for an emulated host to build a VM.
@@ -46,6 +47,7 @@ fn connect(address: &str) -> Result<TcpStream, Failure> {
 
 /// The tenant's attested Udom0 on one host.
 pub struct Udom0 {
+    pub home: Home,
     pub address: String,
     pub session: Session,
     pub key: SecretKey,
@@ -58,7 +60,7 @@ impl Udom0 {
         let address = home.address(host)?.context("not logged in: run `ssc login ADDRESS`")?;
         let session = (home.load::<Logins>()?.sessions.remove(&address))
             .with_context(|| format!("not logged in to this host: run `ssc login {address}`"))?;
-        Ok(Self { address, session, key })
+        Ok(Self { home: home.clone(), address, session, key })
     }
 
     /// A login ends when its release or host is known to be revoked, or that is no longer known.
@@ -75,6 +77,17 @@ impl Udom0 {
 
     pub fn tenant(&self) -> TenantId {
         TenantId::from(&self.tenant_key())
+    }
+
+    pub fn site(&self) -> Site {
+        let host = &self.session.host;
+        Site { tenant: self.tenant(), provider: host.provider.clone(), host: host.host.clone() }
+    }
+
+    /// Where things of this tenant's on this host are kept in the home.
+    pub fn folder(&self) -> Home {
+        let Site { tenant, provider, host } = self.site();
+        self.home.folder(&format!("sites/{tenant:.16}/{provider}/{host}"))
     }
 
     pub fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, Failure> {
@@ -101,6 +114,14 @@ impl Udom0 {
 
     pub fn vms(&self) -> Result<Vec<Vm>, Failure> {
         self.call(Request::Vm(VmOp::List))
+    }
+
+    pub fn live_vms(&self) -> Result<Vec<Vm>, Failure> {
+        Ok(self.vms()?.into_iter().filter(|vm| vm.state != State::Dead).collect())
+    }
+
+    pub fn store(&self, op: StoreOp) -> Result<(), Failure> {
+        self.call(Request::Store(op))
     }
 
     pub fn volumes(&self) -> Result<Vec<Volume>, Failure> {

@@ -6,7 +6,9 @@
 
 mod cli;
 mod commands;
+mod encrypted;
 mod failure;
+mod furnish;
 mod home;
 mod host;
 mod local;
@@ -18,10 +20,10 @@ use anyhow::Result;
 use clap::Parser;
 use ssc_proto::tenant::{Request, VmOp};
 
-use cli::{Cli, Command, KeyCommand, SdCommand, TrustCommand};
+use cli::{Cli, Command, ProgramCommand, SdCommand, TrustCommand};
 use commands::{
-    admin, alerts, attest, check, console, create, dump, identity, list, login, rights, sd, top,
-    vm, volume,
+    admin, alerts, apply, attest, check, console, create, delete, dump, graph, identity, key, list,
+    login, rights, sd, top, vm, volume,
 };
 use home::Home;
 use host::Udom0;
@@ -39,7 +41,7 @@ fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
     let udom0 = || Udom0::resume_unless_revoked(&home()?, host);
     let outcome = match command {
         Command::Init => identity::init(&home()?),
-        Command::Key(KeyCommand::Public) => output::say(home()?.key()?.public()),
+        Command::Key(command) => key::run(&home()?, udom0, command),
         Command::Trust(TrustCommand::Add { file }) => identity::add_trust(&home()?, &file),
         Command::Trust(TrustCommand::List(style)) => identity::list_trust(&home()?, style),
         Command::Login { address, tenant } => {
@@ -55,6 +57,20 @@ fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
             create::create(&udom0, &plan, paused)?;
             if console { console::attach(&udom0, plan.config.name, linger) } else { Ok(()) }
         }
+        Command::Program(ProgramCommand::Apply { file, dry_run, watch }) => {
+            let deployment = check::deployment(&file)?;
+            if watch {
+                apply::watch(udom0()?, &deployment)
+            } else {
+                apply::apply(&udom0()?, &deployment, dry_run)
+            }
+        }
+        Command::Program(ProgramCommand::Delete { file, now }) => {
+            delete::delete(&udom0()?, &file, now)
+        }
+        Command::Program(ProgramCommand::Graph { file, format, output }) => {
+            graph::graph(&file, format, output.as_deref())
+        }
         Command::List { vm, all, style } => list::list(&udom0()?, vm, all, style),
         Command::Console { target, linger } => {
             let udom0 = udom0()?;
@@ -66,14 +82,12 @@ fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
             vm::order(&udom0()?, target.vm, |name| Request::Unpause { name })
         }
         Command::Shutdown { target, wait } => {
-            vm::order(&udom0()?, target.vm, |name| Request::Vm(VmOp::Shutdown { name, wait }))
+            vm::stop(&udom0()?, target.vm, |name| VmOp::Shutdown { name, wait })
         }
         Command::Reboot(target) => {
             vm::order(&udom0()?, target.vm, |name| Request::Vm(VmOp::Reboot { name }))
         }
-        Command::Destroy(target) => {
-            vm::order(&udom0()?, target.vm, |name| Request::Vm(VmOp::Destroy { name }))
-        }
+        Command::Destroy(target) => vm::stop(&udom0()?, target.vm, |name| VmOp::Destroy { name }),
         Command::Volume(command) => volume::run(&udom0()?, command),
         Command::Top(style) => top::top(&udom0()?, style),
         Command::DumpCore { target, file, replace } => {
@@ -84,6 +98,7 @@ fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
         Command::Grants(style) => rights::list(&udom0()?, style),
         Command::Sd(SdCommand::List(style)) => sd::list(&udom0()?, style),
         Command::Sd(SdCommand::Call { sd, words }) => return sd::call(&udom0()?, sd, words),
+        Command::Sd(SdCommand::Configure { sd, path }) => sd::configure(&udom0()?, &sd, &path),
         Command::Sd(SdCommand::Build { folder, output }) => sd::build(&folder, output),
         Command::Alerts { follow, since, style } => {
             alerts::alerts(&home()?, &udom0()?, since, follow, style)

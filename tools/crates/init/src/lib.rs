@@ -22,6 +22,10 @@ pub const DOMB_KEY_NODE: &str = "/tool/domb-key";
 pub const UDOM0_NODE: &str = "udom0";
 /// In a Udom0's home, it keeps the domids of the tenant's SDs, between spaces.
 pub const SERVICES_NODE: &str = "services";
+/// In an SD's home, it keeps a node below this for each device that the SD is to serve.
+pub const PIPES_NODE: &str = "pipes";
+/// The SD keeps one of the same name below this, for as long as it uses that device.
+pub const HELD_NODE: &str = "data/pipes";
 
 /// Mounts /dev, /proc and /sys.
 pub fn prepare() -> io::Result<()> {

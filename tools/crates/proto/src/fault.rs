@@ -32,6 +32,8 @@ pub enum Cause {
     Device,
     /// A service domain's agent is absent, or broke the protocol.
     Service,
+    /// A service domain refused its configuration.
+    BadConfig,
     /// A connection broke or timed out.
     Unreachable,
     Internal,

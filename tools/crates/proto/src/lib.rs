@@ -14,6 +14,7 @@
 pub mod admin;
 pub mod administrators;
 pub mod alerts;
+pub mod bundle;
 pub mod domb;
 pub mod dump;
 pub mod extents;

@@ -98,6 +98,12 @@ impl Mac {
     pub fn xen([a, b, c]: [u8; 3]) -> Self {
         Self([0x00, 0x16, 0x3e, a, b, c])
     }
+
+    /// For an SD's own end of a wire. A bridge would keep for itself any frame sent to it.
+    pub fn of_port(domid: u16, slot: u16) -> Self {
+        let ([a, b], [c, d]) = (domid.to_be_bytes(), slot.to_be_bytes());
+        Self([0xfe, 0x53, a, b, c, d])
+    }
 }
 
 impl FromStr for Mac {

@@ -18,6 +18,9 @@ pub enum FromDomb {
     /// The domain is sealed and its devices are in xenstore: finish their backends or, for a Udom0,
     /// start connecting to it. Replies `()`.
     Plug { domid: DomId },
+    /// An SD has restarted: finish again the backends that serve it on behalf of `domid`.
+    /// Replies `()`.
+    Replug { domid: DomId, sd: DomId },
     /// The domain and its xenstore nodes are gone. It may never have been admitted. Replies `()`.
     Release { domid: DomId },
     /// Replies the file's size, a `u64`. Its raw bytes follow.
@@ -43,8 +46,19 @@ pub struct Admission {
     pub role: Role,
     pub memory_mib: u32,
     pub vcpus: u32,
+    /// Without their SDs' names.
     pub disks: Vec<Disk>,
     pub vifs: Vec<Vif>,
+    /// One for each disk, and for each vif.
+    pub disk_ends: Vec<Frontend>,
+    pub vif_ends: Vec<Frontend>,
+}
+
+/// The frontend that Sdom0 serves for a device: the VM's own, or that of the last SD on its way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Frontend {
+    pub domid: DomId,
+    pub number: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,6 +67,7 @@ pub enum File {
     Udom0Kernel,
     Udom0Ramdisk,
     Grub,
+    SdKernel,
     /// The initramfs that holds the SD agent.
     SdAgent,
     StockSd(Name),
@@ -101,6 +116,8 @@ pub enum Action {
     VolumeImport,
     VolumeExport,
     VolumeResize,
+    VolumeOpen,
+    VolumeRename,
     VolumeDelete,
     OperatorPause,
     OperatorUnpause,

@@ -1,11 +1,16 @@
 //! What Udom0 asks of the agent in a service domain. It trusts none of the answers.
 
+use std::net::Ipv4Addr;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
+use crate::spec::Device;
 
 /// The most bytes in one [`Output`].
 pub const MAX_OUTPUT: usize = 32 << 10;
+pub const MAX_PARCEL: usize = 16 << 20;
+pub const MAX_NOTE: usize = 256;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -16,6 +21,46 @@ pub enum Request {
     Call { verb: Name, arguments: Vec<String> },
     /// Replies `()`. Each [`crate::alerts::Alert`] follows as a message, and is acknowledged by `()`.
     Alerts,
+    /// One frame follows. Replies `()` once the service has accepted it.
+    Deliver { parcel: Parcel, note: Option<String> },
+    /// Replies `()` once it serves the device.
+    Connected { vm: Name, device: Device },
+    /// Replies `Vec<Note>` and, with `follow`, does so again at each change.
+    Notes { follow: bool },
+}
+
+/// What a tenant can hand an SD.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Parcel {
+    /// A [`crate::bundle::Bundle`].
+    Config,
+    /// What it needs to serve this volume, such as a key.
+    Key(Name),
+}
+
+/// What an SD asks its tenant to remember about a volume whose key it has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Note {
+    pub volume: Name,
+    pub text: String,
+}
+
+/// A VM's device on its way through an SD. domB writes it in the SD's xenstore.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pipe {
+    pub vm: Name,
+    pub device: Device,
+    /// The backend that faces the VM, as `DOMID/NUMBER`.
+    pub inner: String,
+    /// The number of the frontend that faces Sdom0. A private network has none.
+    pub outer: Option<u32>,
+    /// It differs each time that the backend is made.
+    pub serial: u64,
+    pub volume: Option<Name>,
+    pub writable: bool,
+    pub network: Option<Name>,
+    pub address: Option<Ipv4Addr>,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,6 +15,8 @@ pub const MAX_CMDLINE: usize = 2047;
 pub const MAX_VCPUS: u32 = 128;
 pub const MAX_DISKS: usize = 16;
 pub const MAX_VIFS: usize = 8;
+/// The most SDs that one device may pass through.
+pub const MAX_CHAIN: usize = 8;
 pub const MIN_MEMORY_MIB: u32 = 32;
 pub const MAX_MEMORY_MIB: u32 = 16 << 20;
 
@@ -73,6 +75,9 @@ pub struct Disk {
     pub volume: Name,
     pub writable: bool,
     pub cdrom: bool,
+    /// The SDs between the VM and Sdom0, nearest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub through: Vec<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +86,37 @@ pub struct Vif {
     pub mac: Mac,
     /// A wish, granted if the address is the tenant's and is free.
     pub ip: Option<Ipv4Addr>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub through: Vec<Name>,
+    /// A private network, which ends in the last of those SDs. Sdom0 is not told of such a vif.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<Name>,
+}
+
+/// One of a VM's devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Device {
+    Disk(Vdev),
+    Vif(usize),
+}
+
+impl std::fmt::Display for Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Disk(vdev) => vdev.fmt(f),
+            Self::Vif(index) => write!(f, "vif{index}"),
+        }
+    }
+}
+
+/// Each device, with the SDs that it passes through.
+pub fn routes<'a>(
+    disks: &'a [Disk],
+    vifs: &'a [Vif],
+) -> impl Iterator<Item = (Device, &'a [Name])> {
+    let vifs = vifs.iter().enumerate().map(|(index, vif)| (Device::Vif(index), &vif.through[..]));
+    disks.iter().map(|disk| (Device::Disk(disk.vdev), &disk.through[..])).chain(vifs)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,7 +154,7 @@ impl Spec {
                 if let Service::Own(image) = service {
                     fits("image", image, MAX_RAMDISK)?;
                 }
-                let detail = "a service's image has no drivers for disks or network interfaces";
+                let detail = "a service's image has no disks or network interfaces of its own";
                 let bare = self.disks.is_empty() && self.vifs.is_empty();
                 require(bare, Cause::BadRequest, detail.into())?;
             }
@@ -144,6 +180,14 @@ impl Spec {
                 detail,
             )?;
         }
+        for (device, through) in routes(&self.disks, &self.vifs) {
+            within(&format!("the number of SDs behind {device}"), through.len(), 0, MAX_CHAIN)?;
+            let loops = through.contains(&self.name) || pairs(through).any(|(a, b)| a == b);
+            let detail = format!("{device} would pass through one domain twice");
+            require(!loops, Cause::BadRequest, detail)?;
+        }
+        let stranded = self.vifs.iter().any(|vif| vif.network.is_some() && vif.through.is_empty());
+        require(!stranded, Cause::BadRequest, "a private network needs a switch".into())?;
         for (a, b) in pairs(&self.vifs) {
             let detail = format!("two network interfaces have the MAC address {}", a.mac);
             require(a.mac != b.mac, Cause::BadRequest, detail)?;

@@ -8,7 +8,8 @@ use ssc_crypto::{Digest, Nonce, Signed};
 
 use crate::administrators::Administrators;
 use crate::domb::Role;
-use crate::spec::Spec;
+use crate::sd::Parcel;
+use crate::spec::{Disk, Spec, Vif};
 use crate::{DomId, Fault, Mac, Name, Rights};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +42,22 @@ pub enum Request {
         verb: Name,
         arguments: Vec<String>,
     },
+    /// Hands an SD a parcel, of which Udom0 keeps a copy for the SD's restarts. Replies whether it
+    /// is wanted. If so one frame follows, and then a second reply, `()`, once the SD has accepted it.
+    Deliver {
+        sd: Name,
+        /// As it was listed, so that no other that has taken its name gets the parcel.
+        instance: Option<Nonce>,
+        parcel: Parcel,
+        /// Leaves alone any that Udom0 has a copy of.
+        unless_held: bool,
+    },
+    /// Replies `()` once every SD on the way of this VM's devices is serving them.
+    Connected {
+        name: Name,
+    },
+    /// Replies `Vec<Note>`, perhaps several about one volume.
+    Notes,
     /// Replies the number of the latest alert, a `u64`. Each [`crate::alerts::Record`] after `since`
     /// follows as a message, and then `null`. With `follow` the stream goes on, with a further `null`
     /// at least every minute. A `since` beyond the latest is taken as 0.
@@ -122,6 +139,13 @@ pub struct Vm {
     /// As Sdom0 assigned them.
     pub addresses: Vec<Lease>,
     pub death: Option<Death>,
+    /// Tells it from others that have had its name. It outlasts a reboot.
+    #[serde(default)]
+    pub instance: Option<Nonce>,
+    #[serde(default)]
+    pub disks: Vec<Disk>,
+    #[serde(default)]
+    pub vifs: Vec<Vif>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -185,6 +209,26 @@ pub enum StoreOp {
     Resize { name: Name, size: u64 },
     /// Replies `()`.
     Delete { name: Name },
+    /// Replies the size, a `u64`. Each [`Access`] then follows as a message.
+    Open { name: Name, writable: bool },
+    /// Puts one volume in the place of another, which need not exist. Replies `()`.
+    Rename { from: Name, to: Name, origin: Option<Digest> },
+}
+
+/// To an open volume. The first failure is the next reply, and the last.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Access {
+    /// Replies `()`, then a frame. At most [`crate::extents::MAX_EXTENT`] bytes, as for `Write`.
+    Read { offset: u64, length: usize },
+    /// A frame follows. It has no reply.
+    Write { offset: u64 },
+    /// Replies `()` once all that was written is durable.
+    Flush,
+    /// Replies the first offset from here on that is in no hole, an `Option<u64>`.
+    NextData { offset: u64 },
+    /// Replies `()` once the volume is free for others.
+    Close,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

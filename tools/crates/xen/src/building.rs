@@ -15,6 +15,8 @@ const MAP_SPACE_GRANT_TABLE: u32 = 1;
 /// What a domain may take of Xen's own memory.
 #[derive(Clone, Copy)]
 pub struct Resources {
+    /// None for any that is free.
+    pub domid: Option<u16>,
     pub vcpus: u32,
     pub grant_frames: u32,
     pub maptrack_frames: u32,
@@ -65,11 +67,11 @@ pub struct Building<'x> {
 impl<'x> Building<'x> {
     /// Creates a paused PVH domain with no memory.
     pub fn create(xen: &'x Xen, resources: Resources) -> io::Result<Self> {
-        let Resources { vcpus, grant_frames, maptrack_frames, event_channels } = resources;
-        let buffer = Pinned::new(xen)?;
+        let Resources { domid, vcpus, grant_frames, maptrack_frames, event_channels } = resources;
+        let (buffer, wanted) = (Pinned::new(xen)?, domid.unwrap_or(0).into());
         // SAFETY: the handle is open.
         let domid = check(unsafe {
-            ffi::shim_create(xen.0, vcpus, grant_frames, maptrack_frames, event_channels)
+            ffi::shim_create(xen.0, wanted, vcpus, grant_frames, maptrack_frames, event_channels)
         })?;
         let new = Self { xen, domid: domid as u16, buffer, sealed: false };
         // SAFETY: the handle is open, and no call takes any other pointer.

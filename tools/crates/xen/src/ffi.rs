@@ -32,7 +32,14 @@ unsafe extern "C" {
     pub fn shim_find_hole(xc: Handle, vm: u16, from: u64, out: &mut [u64; 2]) -> c_int;
     pub fn shim_registers(xc: Handle, vm: u16, cpu: u16, out: &mut Registers, n: usize) -> c_int;
     pub fn shim_console_write(xc: Handle, text: *const u8, len: usize) -> c_int;
-    pub fn shim_create(xc: Handle, vcpus: u32, grants: u32, maps: u32, events: u32) -> c_int;
+    pub fn shim_create(
+        xc: Handle,
+        domid: u32,
+        vcpus: u32,
+        grants: u32,
+        maps: u32,
+        events: u32,
+    ) -> c_int;
     pub fn shim_default_cpuid(xc: Handle, domid: u16) -> c_int;
     pub fn shim_domain_info(xc: Handle, domid: u16, out: &mut [u64; 4]) -> c_int;
     pub fn shim_host_info(xc: Handle, out: &mut [u64; 3]) -> c_int;
@@ -101,6 +108,8 @@ unsafe extern "C" {
     pub fn xs_read(xs: Handle, tx: u32, path: *const c_char, len: &mut c_uint) -> *mut u8;
     pub fn xs_write(xs: Handle, tx: u32, path: *const c_char, data: *const u8, len: c_uint)
     -> bool;
+    pub fn xs_transaction_start(xs: Handle) -> u32;
+    pub fn xs_transaction_end(xs: Handle, tx: u32, abort: bool) -> bool;
     pub fn xs_rm(xs: Handle, tx: u32, path: *const c_char) -> bool;
     pub fn xs_set_permissions(
         xs: Handle,

@@ -184,10 +184,10 @@ int shim_console_write(xc_interface *xch, const char *text, size_t length)
 }
 
 /* A PVH domain: hardware paging, a local APIC and no other emulated device. */
-int shim_create(xc_interface *xch, uint32_t vcpus, uint32_t grant_frames,
-                uint32_t maptrack_frames, uint32_t event_channels)
+int shim_create(xc_interface *xch, uint32_t domid, uint32_t vcpus,
+                uint32_t grant_frames, uint32_t maptrack_frames,
+                uint32_t event_channels)
 {
-    uint32_t domid = 0;
     struct xen_domctl_createdomain config = {
         .ssidref = XEN_SSC_SSIDREF_BUILDING,
         .flags = XEN_DOMCTL_CDF_hvm | XEN_DOMCTL_CDF_hap,

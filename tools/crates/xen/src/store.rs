@@ -11,6 +11,7 @@ use std::time::Duration;
 use crate::ffi::{self, Handle, c_string, check, check_pointer, check_true};
 
 const NO_TRANSACTION: u32 = 0;
+const MAX_CLASHES: usize = 16;
 const NONE: u32 = 0;
 const READ: u32 = 1;
 
@@ -66,11 +67,24 @@ impl Store {
     }
 
     pub fn write(&self, path: &str, value: &str) -> io::Result<()> {
-        let (path, length) = (c_string(path)?, value.len().try_into().map_err(io::Error::other)?);
-        // SAFETY: the handle is open, and the pointer and length are those of one string.
-        self.with(|xs| unsafe {
-            check_true(ffi::xs_write(xs, NO_TRANSACTION, path.as_ptr(), value.as_ptr(), length))
-        })
+        self.with(|xs| write(xs, NO_TRANSACTION, path, value))
+    }
+
+    /// Writes one value to several nodes, so that nobody sees some without the others.
+    pub fn write_together(&self, paths: &[String], value: &str) -> io::Result<()> {
+        let attempt = |xs| {
+            // SAFETY: the handle is open.
+            let transaction = unsafe { ffi::xs_transaction_start(xs) };
+            check_true(transaction != NO_TRANSACTION)?;
+            let written = paths.iter().try_for_each(|path| write(xs, transaction, path, value));
+            // SAFETY: so is the transaction.
+            let ended = unsafe { ffi::xs_transaction_end(xs, transaction, written.is_err()) };
+            written.and(check_true(ended))
+        };
+        let clashed = |error: &io::Error| error.kind() == ErrorKind::WouldBlock;
+        let mut attempts = (0..MAX_CLASHES).map(|_| self.with(attempt));
+        let settled = attempts.find(|outcome| !outcome.as_ref().is_err_and(clashed));
+        settled.unwrap_or_else(|| Err(io::Error::other("another domain keeps changing the nodes")))
     }
 
     /// Removes a node and all below it, if it is there.
@@ -81,18 +95,20 @@ impl Store {
         unless_missing(self.with(remove)).map(drop)
     }
 
+    /// A node that is missing has no children.
     pub fn list(&self, path: &str) -> io::Result<Vec<String>> {
         let (path, mut count) = (c_string(path)?, 0);
         // SAFETY: the handle is open. The result is one block of our own, from malloc, that starts
         // with `count` pointers to strings within it.
-        self.with(|xs| unsafe {
+        let names = self.with(|xs| unsafe {
             let names =
                 check_pointer(ffi::xs_directory(xs, NO_TRANSACTION, path.as_ptr(), &mut count))?;
             let name = |index| CStr::from_ptr(*names.add(index)).to_string_lossy().into_owned();
             let list = (0..count as usize).map(name).collect();
             ffi::free(names.cast());
             Ok(list)
-        })
+        });
+        unless_missing(names).map(Option::unwrap_or_default)
     }
 
     /// Makes an empty node.
@@ -133,6 +149,12 @@ impl Store {
         let release = |xs| check_true(unsafe { ffi::xs_release_domain(xs, domid.into()) });
         unless_missing(self.with(release)).map(drop)
     }
+}
+
+fn write(xs: Handle, transaction: u32, path: &str, value: &str) -> io::Result<()> {
+    let (path, length) = (c_string(path)?, value.len().try_into().map_err(io::Error::other)?);
+    // SAFETY: the handle is open, and the pointer and length are those of one string.
+    check_true(unsafe { ffi::xs_write(xs, transaction, path.as_ptr(), value.as_ptr(), length) })
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {

@@ -8,7 +8,7 @@ use ssc_proto::{Name, Vdev};
 
 use crate::settings::{Settings, integer};
 use crate::syntax::Located;
-use crate::{Error, Place, require_sdom0};
+use crate::{Error, Place, backend};
 
 #[derive(Clone, Debug)]
 pub struct Disk {
@@ -16,6 +16,7 @@ pub struct Disk {
     pub source: Source,
     pub writable: bool,
     pub cdrom: bool,
+    pub through: Vec<Name>,
     pub place: Place,
 }
 
@@ -68,9 +69,7 @@ fn read(settings: &mut Settings, item: &Located<String>) -> Result<Option<Disk>,
     let place = &item.place;
     let bad = |why: String| place.error(format!("disk {:?}: {why}", item.value));
     let fields = Fields::split(&item.value).map_err(bad)?;
-    if let Some(backend) = fields.backend {
-        require_sdom0(place, backend)?;
-    }
+    let through = fields.backend.map_or(Ok(Vec::new()), backend::chain).map_err(bad)?;
     for option in &fields.ignored {
         let why = "the host decides how it serves a volume";
         settings.dismiss(place, format!("the disk option `{option}`"), why);
@@ -114,7 +113,7 @@ fn read(settings: &mut Settings, item: &Located<String>) -> Result<Option<Disk>,
     if given.starts_with(['h', 's']) {
         settings.notice(place, format!("disk {given} is {vdev} here: PVH has no IDE or SCSI"));
     }
-    Ok(Some(Disk { vdev, source, writable, cdrom, place: place.clone() }))
+    Ok(Some(Disk { vdev, source, writable, cdrom, through, place: place.clone() }))
 }
 
 #[derive(Default)]
@@ -181,7 +180,11 @@ impl<'a> Fields<'a> {
             "backend" => set(&mut self.backend, &key, value)?,
             "devtype" => self.cdrom = is_cdrom(value)?,
             _ if IGNORED_KEYS.contains(&key.as_str()) => self.ignored.push(key),
-            _ => return Err(format!("`{key}` is unknown: use format, vdev, access and target")),
+            _ => {
+                return Err(format!(
+                    "`{key}` is unknown: use format, vdev, access, backend and target"
+                ));
+            }
         }
         Ok(())
     }

@@ -3,11 +3,13 @@
 //! What `xl` accepts has the same meaning here. Where SSC cannot do as the file asks, the result
 //! carries a [`Remark`]; where carrying on would mislead or expose data, it is an [`Error`].
 
+mod backend;
 mod boot;
 mod disk;
 mod report;
 mod service;
 mod settings;
+mod stock;
 mod syntax;
 mod text;
 mod vif;
@@ -23,7 +25,8 @@ use ssc_proto::spec::{self, Action};
 pub use boot::{Boot, LocalFile};
 pub use disk::{Disk, Format, Source};
 pub use report::{Error, Level, Place, Remark};
-pub use service::Service;
+pub use service::{Service, stock_name};
+pub use stock::{STOCK, Serves, Stock};
 pub use text::plain_text;
 pub use vif::Vif;
 
@@ -32,7 +35,7 @@ use settings::Settings;
 pub const MAX_FILE: usize = 1 << 20;
 /// `xl` gives 32 MiB, in which no stock kernel starts.
 const DEFAULT_MEMORY_MIB: u32 = 512;
-/// For the release's small kernel, the agent and a stock service.
+/// For the release's kernel, the agent and a small service.
 pub const SERVICE_MEMORY_MIB: u32 = 128;
 
 #[derive(Clone, Debug)]
@@ -46,6 +49,8 @@ pub struct Config {
     pub boot: Boot,
     pub disks: Vec<Disk>,
     pub vifs: Vec<Vif>,
+    /// `config`: a file or a folder for the service.
+    pub service_config: Option<LocalFile>,
     pub on_poweroff: Action,
     pub on_reboot: Action,
     pub on_crash: Action,
@@ -80,8 +85,10 @@ pub fn parse(file: &Path, bytes: &[u8], overrides: &[String]) -> Result<Config, 
 
 fn interpret(mut settings: Settings) -> Result<Config, Error> {
     let s = &mut settings;
-    if let Some(backend) = s.text("backend")? {
-        require_sdom0(&backend.place, &backend.value)?;
+    // Ignoring it would show the operator what the named backend was there to hide.
+    if let Some(given) = s.text("backend")?.filter(|given| !backend::is_sdom0(&given.value)) {
+        let text = "a backend belongs to one device: move `backend=` into each disk or vif";
+        return Err(given.place.error(text));
     }
     let service = service::read(s)?;
     let has_image = service.is_some();
@@ -98,8 +105,10 @@ fn interpret(mut settings: Settings) -> Result<Config, Error> {
     if !memory_is_set && !has_image {
         s.notice(&s.whole_file(), format!("`memory` is not set: using {DEFAULT_MEMORY_MIB} MiB"));
     }
-    let memory_mib =
-        memory_mib.unwrap_or(if has_image { SERVICE_MEMORY_MIB } else { DEFAULT_MEMORY_MIB });
+    let memory_mib = memory_mib.unwrap_or(match &service {
+        Some(service) => service.stock().map_or(SERVICE_MEMORY_MIB, |stock| stock.memory_mib),
+        None => DEFAULT_MEMORY_MIB,
+    });
     let vcpus = s.number("vcpus", 1..=spec::MAX_VCPUS)?.unwrap_or(1);
     s.accept_if_equal("maxmem", memory_mib);
     s.accept_if_equal("maxvcpus", vcpus);
@@ -117,23 +126,13 @@ fn interpret(mut settings: Settings) -> Result<Config, Error> {
         boot,
         disks,
         vifs: vif::read_all(s)?,
+        service_config: if has_image { service::config(s)? } else { None },
         on_poweroff: action(s, "on_poweroff", Action::Destroy)?,
         on_reboot: action(s, "on_reboot", Action::Restart)?,
         on_crash: action(s, "on_crash", on_crash)?,
         on_watchdog: action(s, "on_watchdog", Action::Destroy)?,
         remarks: settings.finish(),
     })
-}
-
-/// Falling back to Sdom0 would show the operator what the named backend was there to hide.
-fn require_sdom0(place: &Place, backend: &str) -> Result<(), Error> {
-    if ["0", "Domain-0", "Sdom0"].iter().any(|name| name.eq_ignore_ascii_case(backend)) {
-        return Ok(());
-    }
-    Err(place.error(format!(
-        "backend {backend:?} is refused, as only Sdom0 serves devices in this release: remove \
-         `backend=` if the operator may see this device's data"
-    )))
 }
 
 fn action(settings: &mut Settings, key: &str, default: Action) -> Result<Action, Error> {

@@ -5,12 +5,21 @@ use ssc_proto::domb::Role;
 
 use crate::settings::Settings;
 use crate::syntax::Located;
-use crate::{Error, LocalFile, Place};
+use crate::{Error, LocalFile, Place, Stock};
 
 #[derive(Clone, Debug)]
 pub enum Service {
     Stock(Name),
     Own(LocalFile),
+}
+
+impl Service {
+    pub fn stock(&self) -> Option<&'static Stock> {
+        match self {
+            Self::Stock(name) => Stock::named(name),
+            Self::Own(_) => None,
+        }
+    }
 }
 
 /// The NAME of `sd:NAME`.
@@ -20,7 +29,7 @@ pub fn stock_name(text: &str) -> Option<&str> {
 }
 
 pub fn parse_stock(place: &Place, name: &str) -> Result<Name, Error> {
-    name.parse().map_err(|_| {
+    name.to_ascii_lowercase().parse().map_err(|_| {
         place.error(format!("{name:?} cannot be a stock image: write one such as sd:memscan"))
     })
 }
@@ -42,7 +51,7 @@ pub fn read(settings: &mut Settings) -> Result<Option<Service>, Error> {
     for key in ["disk", "vif"] {
         if let Some(device) = settings.list(key, usize::MAX)?.first() {
             return Err(device.place.error(format!(
-                "the image {value} runs with no disks or network: remove `{key}`, or give the SD \
+                "the image {value} has no disks or network of its own: remove `{key}`, or give the SD \
                  its own `kernel` instead"
             )));
         }
@@ -56,6 +65,11 @@ pub fn read(settings: &mut Settings) -> Result<Option<Service>, Error> {
         Some(name) => Service::Stock(parse_stock(&place, name)?),
         None => Service::Own(LocalFile { path: settings.path(&value), place }),
     }))
+}
+
+pub fn config(settings: &mut Settings) -> Result<Option<LocalFile>, Error> {
+    let given = settings.text("config")?.filter(|given| !given.value.is_empty());
+    Ok(given.map(|Located { value, place }| LocalFile { path: settings.path(&value), place }))
 }
 
 pub fn role(settings: &mut Settings, has_image: bool) -> Result<Role, Error> {

@@ -2,17 +2,19 @@
 
 use std::net::Ipv4Addr;
 
-use ssc_proto::Mac;
 use ssc_proto::spec::MAX_VIFS;
+use ssc_proto::{Mac, Name};
 
 use crate::settings::Settings;
 use crate::syntax::Located;
-use crate::{Error, require_sdom0};
+use crate::{Error, backend};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Vif {
     pub mac: Option<Mac>,
     pub ip: Option<Ipv4Addr>,
+    pub through: Vec<Name>,
+    pub network: Option<Name>,
 }
 
 pub fn read_all(settings: &mut Settings) -> Result<Vec<Vif>, Error> {
@@ -43,7 +45,11 @@ fn read(settings: &mut Settings, item: &Located<String>) -> Result<Vif, Error> {
             _ if value.contains('=') || key.contains(char::is_whitespace) => {
                 return Err(bad("write each option as key=value, with commas between them"));
             }
-            ("backend", _) => require_sdom0(place, value)?,
+            ("backend", _) if !vif.through.is_empty() => {
+                return Err(bad("it has two backends: chain them, as in backend=ids+fw"));
+            }
+            ("backend", _) => vif.through = backend::chain(value).map_err(|why| bad(&why))?,
+            ("network", _) => vif.network = Some(value.parse().map_err(bad)?),
             ("mac", _) => vif.mac = Some(value.parse().map_err(bad)?),
             ("ip", _) => {
                 // Xen's scripts take several addresses, each with an optional prefix length.
@@ -63,8 +69,12 @@ fn read(settings: &mut Settings, item: &Located<String>) -> Result<Vif, Error> {
                 dismiss(&key, "the operator connects each interface to your own network");
             }
             ("type" | "model", _) => dismiss(&key, "a PVH guest has no emulated network card"),
-            _ => dismiss(&key, "an interface takes `mac` and `ip`"),
+            _ => dismiss(&key, "an interface takes `mac`, `ip`, `backend` and `network`"),
         }
+    }
+    if vif.network.is_some() && vif.ip.take().is_some() {
+        let why = "a private network has no DHCP server, so set the address in the guest";
+        settings.dismiss(place, "the vif option `ip` beside `network`".into(), why);
     }
     Ok(vif)
 }

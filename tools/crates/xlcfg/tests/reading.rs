@@ -187,12 +187,22 @@ fn hvm_is_refused_at_its_line() {
 #[test]
 fn a_backend_or_a_role_is_never_ignored() {
     assert_eq!(with("vif = [ 'backend=0' ]; disk = [ 'backend=Domain-0,a,,xvda' ]").vifs.len(), 1);
+    for (line, chain) in [
+        ("vif = [ 'backend=fw' ]", "fw"),
+        ("vif = [ 'ip=10.0.0.1, Backend = ids + fw + Domain-0' ]", "ids fw"),
+        ("disk = [ 'backend=crypt+vault,a,,xvda' ]", "crypt vault"),
+        ("disk = [ 'file:a,xvda,w,backend=crypt' ]", "crypt"),
+    ] {
+        let config = with(line);
+        let disks = config.disks.iter().flat_map(|disk| &disk.through);
+        let names = disks.chain(config.vifs.iter().flat_map(|vif| &vif.through));
+        assert_eq!(names.map(|name| name.as_str()).collect::<Vec<_>>().join(" "), chain);
+    }
     for line in [
-        "vif = [ 'backend=fw' ]",
-        "vif = [ 'ip=10.0.0.1, Backend = fw' ]",
+        "vif = [ 'backend=' ]",
+        "vif = [ 'backend=0+fw' ]",
+        "vif = [ 'backend=a,backend=b' ]",
         "vif = [ 'bridge=b backend=fw' ]",
-        "disk = [ 'backend=crypt,a,,xvda' ]",
-        "disk = [ 'file:a,xvda,w,backend=crypt' ]",
         "disk = [ 'script=x backend=crypt,a,,xvda' ]",
         "disk = [ 'vdev=xvda,target=a,backend=crypt' ]",
         "backend = 'fw'",

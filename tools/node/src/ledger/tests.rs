@@ -2,6 +2,7 @@ use std::sync::Mutex;
 
 use ssc_crypto::PublicKey;
 use ssc_proto::admin::{Quota, Terms};
+use ssc_proto::node::Frontend;
 use ssc_proto::spec::{Disk, Vif};
 use ssc_proto::{Cause, Fault, Mac};
 use tempfile::TempDir;
@@ -73,6 +74,7 @@ pub fn vm(key: PublicKey, domid: u16, volumes: &[(&str, bool)]) -> Admission {
         volume: name(volume),
         writable,
         cdrom: false,
+        through: Vec::new(),
     };
     Admission {
         domid: DomId(domid),
@@ -81,7 +83,14 @@ pub fn vm(key: PublicKey, domid: u16, volumes: &[(&str, bool)]) -> Admission {
         memory_mib: 256,
         vcpus: 2,
         disks: volumes.iter().map(disk).collect(),
-        vifs: vec![Vif { mac: Mac::xen([0, 0, domid as u8]), ip: None }],
+        vifs: vec![Vif {
+            mac: Mac::xen([0, 0, domid as u8]),
+            ip: None,
+            through: vec![],
+            network: None,
+        }],
+        disk_ends: vec![Frontend { domid: DomId(domid), number: 51712 }; volumes.len()],
+        vif_ends: Vec::new(),
     }
 }
 

@@ -19,6 +19,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use ssc_proto::admin::Interface;
+use ssc_proto::node::Frontend;
 use ssc_proto::tenant::Lease;
 use ssc_proto::{Cause, Fault, TenantId};
 
@@ -69,11 +70,13 @@ impl Plan {
 }
 
 fn ports(domain: &Domain) -> impl Iterator<Item = Port> {
-    domain.leases.iter().enumerate().map(|(index, lease)| Port {
-        tenant: domain.admission.tenant,
-        name: format!("vif{}.{index}", domain.admission.domid),
-        lease: *lease,
-    })
+    let tenant = domain.admission.tenant;
+    let port = move |(end, lease): (_, &Lease)| Port { tenant, name: vif(end), lease: *lease };
+    domain.admission.vif_ends.iter().zip(&domain.leases).map(port)
+}
+
+fn vif(Frontend { domid, number }: &Frontend) -> String {
+    format!("vif{domid}.{number}")
 }
 
 /// The folders in which the kernel counts the traffic of a domain's vifs.
@@ -81,10 +84,10 @@ pub fn statistics(domain: &Domain) -> impl Iterator<Item = PathBuf> {
     ports(domain).map(|port| format!("{INTERFACES}/{}/statistics", port.name).into())
 }
 
-/// Waits for netback to make a domain's interfaces. They are down until they are connected.
-pub fn await_vifs(domain: &Domain) -> io::Result<()> {
-    match ports(domain).find(|port| !comes_true(VIF_PATIENCE, || exists(&port.name))) {
-        Some(Port { name, .. }) => Err(io::Error::other(format!("netback did not make {name}"))),
+/// Waits for netback to make their interfaces, which are down until they are connected.
+pub fn await_vifs(ends: &[Frontend]) -> io::Result<()> {
+    match ends.iter().map(vif).find(|name| !comes_true(VIF_PATIENCE, || exists(name))) {
+        Some(name) => Err(io::Error::other(format!("netback did not make {name}"))),
         None => Ok(()),
     }
 }
@@ -99,8 +102,8 @@ impl Network {
         Self { run: run.into(), servers: BTreeMap::new() }
     }
 
-    /// Filters and limits a domain's vifs before they carry traffic. It may be repeated.
-    pub fn connect(&mut self, plan: &Plan, domain: &Domain) -> io::Result<()> {
+    /// Filters and limits some of a domain's vifs before they carry traffic. It may be repeated.
+    pub fn connect(&mut self, plan: &Plan, domain: &Domain, ends: &[Frontend]) -> io::Result<()> {
         filter::install(plan)?;
         let (tenant, segment, uplink) = (domain.admission.tenant, &domain.segment, &plan.uplink);
         let (bridge, mac) = (&segment.bridge, bridge_mac(tenant));
@@ -118,7 +121,8 @@ impl Network {
         batch.push(format!("link set dev {bridge} up"));
         ip(&std::mem::take(&mut batch))?;
         self.limit(plan, tenant)?;
-        for Port { name, lease, .. } in ports(domain) {
+        let is_meant = |port: &Port| ends.iter().any(|end| vif(end) == port.name);
+        for Port { name, lease, .. } in ports(domain).filter(is_meant) {
             disable_ipv6(&name)?;
             batch.push(format!("link set dev {name} master {bridge} up"));
             batch.push(format!("neighbour replace proxy {} dev {uplink}", lease.ip));

@@ -22,6 +22,7 @@ pub fn answer(agent: &Arc<Agent>, mut stream: UnixStream) {
     let outcome = match op {
         FromDomb::Admit(admission) => lock(&agent.ledger).admit(admission).and_then(value),
         FromDomb::Plug { domid } => done(agent.plug(domid)),
+        FromDomb::Replug { domid, sd } => done(agent.replug(domid, sd)),
         FromDomb::Release { domid } => done(agent.release(domid)),
         FromDomb::Fetch(file) => open(agent, file).and_then(|file| send(file, &mut stream)),
         FromDomb::Discard { tenant, name } => done(agent.shelf(tenant).discard_image(name)),
@@ -41,6 +42,7 @@ fn open(agent: &Agent, file: File) -> Result<fs::File, Fault> {
         File::Udom0Kernel => "udom0-vmlinuz".into(),
         File::Udom0Ramdisk => "udom0-initrd".into(),
         File::Grub => "grub-pvh.elf".into(),
+        File::SdKernel => "service-vmlinuz".into(),
         File::SdAgent => "sd-agent".into(),
         File::StockSd(name) => format!("sd-{name}"),
         File::Cached { tenant, name } => return agent.shelf(tenant).image(name),

@@ -49,6 +49,8 @@ fn store(agent: &Agent, tenant: TenantId, op: StoreOp, mut stream: InTurn) -> Ou
         StoreOp::Export { name } => shelf.export(&name, stream).map(|()| None),
         StoreOp::Resize { name, size } => done(shelf.resize(&name, size)),
         StoreOp::Delete { name } => done(shelf.delete(&name)),
+        StoreOp::Open { name, writable } => shelf.open(&name, writable, stream).map(|()| None),
+        StoreOp::Rename { from, to, origin } => done(shelf.rename(&from, &to, origin)),
     }
 }
 
@@ -86,6 +88,8 @@ fn action(op: &StoreOp) -> Action {
         StoreOp::Export { .. } => Action::VolumeExport,
         StoreOp::Resize { .. } => Action::VolumeResize,
         StoreOp::Delete { .. } => Action::VolumeDelete,
+        StoreOp::Open { .. } => Action::VolumeOpen,
+        StoreOp::Rename { .. } => Action::VolumeRename,
     }
 }
 

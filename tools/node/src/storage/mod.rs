@@ -7,6 +7,7 @@
 //! STORAGE/TENANTID/images/NAME     encrypted by the tenant; modified when last used
 //! ```
 
+mod access;
 mod claims;
 mod images;
 #[cfg(test)]

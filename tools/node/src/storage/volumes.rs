@@ -141,6 +141,19 @@ impl Shelf<'_> {
         Ok(file.sync_all()?)
     }
 
+    pub fn rename(self, from: &Name, to: &Name, origin: Option<Digest>) -> Result<(), Fault> {
+        let ledger = lock(self.ledger);
+        let folder = ledger.folder(self.tenant)?;
+        let (old, new) = (folder.volume(from)?, folder.path(to));
+        [from, to].iter().try_for_each(|name| ledger.check_free(self.tenant, name, true))?;
+        origin.map_or(Ok(()), |origin| mark(&File::open(&old)?, origin))?;
+        // As in `delete`.
+        let _replaced = File::open(&new);
+        fs::rename(old, &new)?;
+        drop(ledger);
+        Ok(sync_name(&new)?)
+    }
+
     pub fn delete(self, name: &Name) -> Result<(), Fault> {
         let ledger = lock(self.ledger);
         let path = ledger.folder(self.tenant)?.volume(name)?;
@@ -171,7 +184,7 @@ fn set_size(file: &File, size: u64) -> Result<(), Fault> {
     })
 }
 
-fn next_data(file: &File, from: u64) -> io::Result<Option<u64>> {
+pub(super) fn next_data(file: &File, from: u64) -> io::Result<Option<u64>> {
     match rustix::fs::seek(file, SeekFrom::Data(from)) {
         Err(Errno::NXIO) => Ok(None),
         other => Ok(Some(other?)),

@@ -43,6 +43,14 @@ pub enum SdCommand {
         #[arg(required = true, trailing_var_arg = true, value_names = ["VERB", "ARG"], num_args = 1..)]
         words: Vec<String>,
     },
+    /// Give a running service domain a new configuration; if it is refused, the old one stays
+    #[command(after_help = example("sd configure fw web.nft"))]
+    Configure {
+        /// A name or a domid
+        sd: Name,
+        /// A file or a folder
+        path: PathBuf,
+    },
     /// Make a service domain's image from a folder, without a host
     #[command(after_help = format!("{FOLDER}\n\n{}", example("sd build examples/grep-sd")))]
     Build {
@@ -55,8 +63,10 @@ pub enum SdCommand {
 }
 
 const FOLDER: &str = "\
-DIR holds `run` or a verb, and any of the rest:
+DIR holds `run`, `plug` or a verb, and any of the rest:
   run           A daemon, restarted whenever it ends
+  plug          Serves one disk or vif that passes through
+  configure     Checks and applies a configuration
   verbs/VERB    A program for `ssc sd call SD VERB`
   packages.txt  Debian 13 packages
   files/        Copied over /";

@@ -1,6 +1,7 @@
 //! The command line. It follows `xl` wherever `xl` has the verb.
 
 mod delegation;
+mod program;
 mod volume;
 
 use std::path::PathBuf;
@@ -11,7 +12,8 @@ use ssc_proto::{Name, Rights};
 
 pub use delegation::{AdminCommand, Pair, SdCommand};
 use delegation::{RIGHTS, rights};
-pub use volume::VolumeCommand;
+pub use program::{Drawing, ProgramCommand};
+pub use volume::{Encryption, Export, KeyCommand, VolumeCommand};
 
 /// Runs your VMs on a host whose operator cannot read them
 #[derive(Parser)]
@@ -38,7 +40,7 @@ pub enum Command {
     /// Make your key, unless you have one
     #[command(after_help = example("init"))]
     Init,
-    /// Show your key
+    /// Show your key, and manage those of your volumes
     #[command(subcommand, after_help = example("key public"))]
     Key(KeyCommand),
     /// Choose the providers whose hosts you accept
@@ -67,8 +69,8 @@ pub enum Command {
     /// Show the host, and your quotas on it
     #[command(after_help = example("info"))]
     Info(Style),
-    /// Check an xl.cfg file and the files that it names, without a host
-    #[command(after_help = example("check web.cfg --json"))]
+    /// Check an xl.cfg file or a .ssc program, and the files that it names, without a host
+    #[command(after_help = example("check web.cfg --json\n  ssc check shop.ssc"))]
     Check {
         #[command(flatten)]
         config: ConfigFile,
@@ -89,6 +91,8 @@ pub enum Command {
         #[command(flatten)]
         linger: Linger,
     },
+    #[command(flatten)]
+    Program(ProgramCommand),
     /// List your VMs
     #[command(after_help = example("list --all"))]
     List {
@@ -165,7 +169,7 @@ pub enum Command {
     /// List the rights that your service domains hold
     #[command(after_help = example("grants"))]
     Grants(Style),
-    /// Build, list and call service domains
+    /// Build, configure, list and call service domains
     #[command(subcommand, after_help = example("sd call memscan ps"))]
     Sd(SdCommand),
     /// Print the alerts that your service domains have raised
@@ -186,13 +190,6 @@ pub enum Command {
     /// Manage your disks on the host
     #[command(subcommand, after_help = example("volume create data 10G"))]
     Volume(VolumeCommand),
-}
-
-#[derive(Subcommand)]
-pub enum KeyCommand {
-    /// Print your public key, which the operator needs to admit you
-    #[command(after_help = example("key public > alice.pub"))]
-    Public,
 }
 
 #[derive(Subcommand)]

@@ -94,7 +94,23 @@ fn show(vm: &Measurement) -> Result<()> {
     for disk in &vm.disks {
         let access = if disk.writable { "writable" } else { "read-only" };
         let (vdev, volume) = (disk.vdev, &disk.volume);
-        field("Disk", format_args!("{vdev}, volume {volume}, {access} (contents not measured)"))?;
+        let way = way(&disk.through);
+        field(
+            "Disk",
+            format_args!("{vdev}, volume {volume}{way}, {access} (contents not measured)"),
+        )?;
     }
-    vm.vifs.iter().try_for_each(|vif| field("Vif", vif.mac))
+    vm.vifs.iter().try_for_each(|vif| {
+        let network = vif.network.as_ref().map(|name| format!(" to the private network {name}"));
+        field(
+            "Vif",
+            format_args!("{}{}{}", vif.mac, way(&vif.through), network.unwrap_or_default()),
+        )
+    })
+}
+
+/// To follow a device's name. Empty for one that Sdom0 serves itself.
+pub fn way(through: &[Name]) -> String {
+    let names: Vec<_> = through.iter().map(Name::as_str).collect();
+    if names.is_empty() { String::new() } else { format!(" through {}", names.join("+")) }
 }

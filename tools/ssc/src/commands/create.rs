@@ -1,34 +1,31 @@
 //! `create`: upload what the host lacks, have domB build the VM, check its word, and only then run.
 
 use std::io::Write;
+use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use ssc_crypto::{Digest, Nonce};
-use ssc_proto::spec::{Boot, Disk, Measurement, Service, Spec};
-use ssc_proto::tenant::{Request, State, StoreOp, VmOp, Volume};
+use anyhow::{Context, Result, bail, ensure};
+use ssc_crypto::Nonce;
+use ssc_proto::domb::Role;
+use ssc_proto::spec::{self, Boot, Device, Measurement, Service, Spec};
+use ssc_proto::tenant::{Request, StoreOp, Vm, VmOp};
 use ssc_proto::{Cause, DomId, Name, wire};
+use ssc_xlcfg::{Serves, Stock};
 
-use super::{attest, volume};
+use super::{attest, disks, vm};
 use crate::failure::Failure;
+use crate::furnish;
 use crate::host::{Udom0, broken_upload};
-use crate::local::disk::{DiskImage, Sparse};
-use crate::local::plan::{Backing, BootImage, Plan};
-use crate::output::{self, notice, warning};
-
-/// Only such a volume is ever replaced unasked, so no guest's writes can be lost that way.
-const READ_ONLY_SUFFIX: &str = "-ro";
-
-struct Upload {
-    volume: Name,
-    contents: Sparse,
-    origin: Digest,
-    replace: bool,
-}
+use crate::local::plan::{BootImage, Plan};
+use crate::local::routes::{self, SWITCH};
+use crate::output::{self, notice};
 
 pub fn create(udom0: &Udom0, plan: &Plan, paused: bool) -> Result<()> {
-    let mut spec = plan.spec(&udom0.key);
-    let name = spec.name.clone();
-    if udom0.vms()?.iter().any(|vm| vm.name == name && vm.state != State::Dead) {
+    let (name, vms) = (&plan.config.name, udom0.live_vms()?);
+    ensure!(
+        !(paused && plan.bundle.is_some()),
+        "an SD must run to take its `config`: leave out --paused"
+    );
+    if vms.iter().any(|vm| vm.name == *name) {
         bail!(Failure::new(
             Cause::DuplicateName,
             format_args!(
@@ -37,103 +34,98 @@ pub fn create(udom0: &Udom0, plan: &Plan, paused: bool) -> Result<()> {
             )
         ));
     }
-    let uploads = choose_volumes(udom0, plan, &mut spec)?;
-    for image in plan.kernel.iter().chain(&plan.ramdisk) {
-        put_image(udom0, image).with_context(|| format!("cannot upload the {}", image.role))?;
+    if lacks_switch(&request(udom0, plan, &vms), &vms) {
+        create(udom0, &switch()?, false)?;
     }
-
     let mut uploaded = Vec::new();
-    let outcome = uploads.into_iter().try_for_each(|upload| {
-        let Upload { volume, contents, origin, replace } = upload;
-        volume::upload(udom0, &volume, &contents, origin, replace)?;
-        uploaded.push(volume);
-        Ok(())
-    });
-    let domid = outcome.and_then(|()| build(udom0, &spec)).inspect_err(|_| {
-        for volume in uploaded {
+    let domid = prepare(udom0, plan, &mut uploaded).inspect_err(|_| {
+        for volume in &uploaded {
             notice(format_args!(
                 "volume {volume} was uploaded and stays for the next try; `ssc volume delete \
                  {volume}` removes it"
             ));
         }
     })?;
-
     if paused {
         return output::say(format_args!("Created {name} (domid {domid}), paused."));
     }
     (udom0.call::<()>(Request::Unpause { name: name.clone() }))
         .with_context(|| format!("{name} is built, but may still need `ssc unpause {name}`"))?;
+    or_destroy(udom0, name, "was destroyed", equip(udom0, plan))?;
+    if let (None, Some(Stock { config: Some(wanted), .. })) = (&plan.bundle, plan.stock()) {
+        notice(format_args!(
+            "{name} serves nothing until `ssc sd configure {name} PATH` gives it {wanted}"
+        ));
+    }
     output::say(format_args!("Started {name} (domid {domid})."))
 }
 
-/// Settles which volume backs each disk, and prepares those that must be sent. Sends nothing.
-fn choose_volumes(udom0: &Udom0, plan: &Plan, spec: &mut Spec) -> Result<Vec<Upload>> {
-    let volumes = if spec.disks.is_empty() { Vec::new() } else { udom0.volumes()? };
-    let mut uploads = Vec::<Upload>::new();
-    for (disk, backing) in spec.disks.iter_mut().zip(&plan.backings) {
-        let name = disk.volume.clone();
-        match (backing, volumes.iter().find(|volume| volume.name == name)) {
-            (_, Some(volume)) if volume.in_use && disk.writable => bail!(Failure::new(
-                Cause::InUse,
-                format_args!(
-                    "volume {name} ({}) is in use by another VM\nShut that down, or give this VM \
-                     a copy: `ssc volume import NAME FILE`, then target=volume:NAME.",
-                    disk.vdev
-                )
-            )),
-            (Backing::Volume(_), None) => bail!(Failure::new(
-                Cause::NotFound,
-                format_args!(
-                    "you have no volume {name} ({})\nMake it with `ssc volume create` or `ssc \
-                     volume import`.",
-                    disk.vdev
-                )
-            )),
-            (Backing::Volume(_), Some(_)) => {}
-            (Backing::Image(image), _) => {
-                let upload = place_image(udom0, image, disk, &volumes)?;
-                let is_new = |new: &Upload| uploads.iter().all(|old| old.volume != new.volume);
-                uploads.extend(upload.filter(is_new));
-            }
-        }
-    }
-    Ok(uploads)
+pub fn switch() -> Result<Plan> {
+    Plan::new(ssc_xlcfg::load(Path::new(&format!("sd:{SWITCH}")), &[])?)
 }
 
-fn place_image(
-    udom0: &Udom0,
-    image: &DiskImage,
-    disk: &mut Disk,
-    volumes: &[Volume],
-) -> Result<Option<Upload>> {
-    let find = |name: &Name| volumes.iter().find(|volume| volume.name == *name);
-    // A reader sees what an earlier writer left, as it would in a local file.
-    let never_written = !disk.writable && find(&disk.volume).is_none();
-    if never_written {
-        disk.volume = image.volume_name(&udom0.key, READ_ONLY_SUFFIX);
+fn lacks_switch(spec: &Spec, vms: &[Vm]) -> bool {
+    let switch = routes::default_switch();
+    let needs = |vif: &spec::Vif| vif.network.is_some() && vif.through.last() == Some(&switch);
+    spec.vifs.iter().any(needs) && vms.iter().all(|vm| vm.name != switch)
+}
+
+/// With each private network's chain complete.
+pub fn request(udom0: &Udom0, plan: &Plan, vms: &[Vm]) -> Spec {
+    let mut spec = plan.spec(&udom0.key);
+    for vif in spec.vifs.iter_mut().filter(|vif| vif.network.is_some()) {
+        routes::end_in_switch(&mut vif.through, &furnish::images(vms));
     }
-    let (file, volume) = (image.path().display(), disk.volume.clone());
-    let origin = image.origin(&udom0.key)?;
-    let existing = find(&volume);
-    match existing {
-        None => notice(format_args!("{file} becomes volume {volume}; the file is never written")),
-        Some(existing) if existing.origin == Some(origin) => {
-            notice(format_args!("reusing volume {volume} for {file}, as the last guest left it"));
-            return Ok(None);
+    spec
+}
+
+/// Leaves the VM paused, with every SD on its devices' ways serving them. The names of new volumes
+/// are added to `uploaded`, whatever the outcome.
+pub fn prepare(udom0: &Udom0, plan: &Plan, uploaded: &mut Vec<Name>) -> Result<DomId> {
+    let vms = udom0.live_vms()?;
+    let mut spec = request(udom0, plan, &vms);
+    check_routes(&spec, &vms)?;
+    disks::check_succession(udom0, plan, &vms)?;
+    let disks = disks::choose(udom0, plan, &mut spec, &vms)?;
+    for image in plan.kernel.iter().chain(&plan.ramdisk) {
+        put_image(udom0, image).with_context(|| format!("cannot upload the {}", image.role))?;
+    }
+    disks.send(udom0, uploaded)?;
+    spec.disks.iter().try_for_each(|disk| furnish::unlock(udom0, &vms, disk, None, false))?;
+    build(udom0, &spec)
+}
+
+/// Gives an SD that has begun to run all that it needs.
+pub fn equip(udom0: &Udom0, plan: &Plan) -> Result<()> {
+    let name = &plan.config.name;
+    if let Some(bundle) = &plan.bundle {
+        furnish::configure(udom0, &vm::find(udom0.vms()?, name)?, bundle)?;
+    }
+    if plan.stock().is_some_and(|stock| stock.serves == Serves::Disks) {
+        furnish::succeed(udom0, name)
+    } else {
+        Ok(())
+    }
+}
+
+fn check_routes(spec: &Spec, vms: &[Vm]) -> Result<()> {
+    for (device, through) in spec::routes(&spec.disks, &spec.vifs) {
+        let is_running = |sd: &&Name| vms.iter().any(|vm| vm.name == **sd && vm.role == Role::Sd);
+        if let Some(sd) = through.iter().find(|sd| !is_running(sd)) {
+            let text = format!(
+                "{device}'s backend {sd} is not a running service domain of yours\nStart it first, as by `ssc create sd:crypt name={sd}`."
+            );
+            bail!(Failure::new(Cause::NotFound, text));
         }
-        Some(_) if never_written => {
-            notice(format_args!("{file} has changed: replacing the read-only volume {volume}"));
-        }
-        Some(_) => {
-            warning(format_args!(
-                "{file} has changed since it was uploaded, and is not used: reusing volume \
-                 {volume}. To start again from the file, and lose the guest's writes, run `ssc \
-                 volume delete {volume}`"
-            ));
-            return Ok(None);
+        let (serves, private) = match device {
+            Device::Disk(_) => (Serves::Disks, false),
+            Device::Vif(index) => (Serves::Vifs, spec.vifs[index].network.is_some()),
+        };
+        if let Err([why, help]) = routes::check(through, serves, private, &furnish::images(vms)) {
+            bail!("{device}: {why}: {help}");
         }
     }
-    Ok(Some(Upload { volume, contents: image.contents()?, origin, replace: existing.is_some() }))
+    Ok(())
 }
 
 fn put_image(udom0: &Udom0, image: &BootImage) -> Result<(), Failure> {
@@ -169,13 +161,23 @@ fn build(udom0: &Udom0, spec: &Spec) -> Result<DomId> {
             ))),
         },
     );
-    checked.with_context(|| match udom0.call(Request::Vm(VmOp::Destroy { name: name.clone() })) {
-        Ok(()) => format!("{name} was destroyed before it ran"),
+    let served = checked.and_then(|domid| {
+        if spec::routes(&spec.disks, &spec.vifs).any(|(_, through)| !through.is_empty()) {
+            udom0.call::<()>(Request::Connected { name: name.clone() })?;
+        }
+        Ok(domid)
+    });
+    or_destroy(udom0, name, "was destroyed before it ran", served.map_err(Into::into))
+}
+
+fn or_destroy<T>(udom0: &Udom0, name: &Name, fate: &str, outcome: Result<T>) -> Result<T> {
+    outcome.with_context(|| match udom0.call(Request::Vm(VmOp::Destroy { name: name.clone() })) {
+        Ok(()) => format!("{name} {fate}"),
         Err(_) => format!("{name} was not started, and still needs `ssc destroy {name}`"),
     })
 }
 
-fn differences(spec: &Spec, built: &Measurement) -> Vec<&'static str> {
+pub fn differences(spec: &Spec, built: &Measurement) -> Vec<&'static str> {
     // Spelt out, so that a new field cannot go unchecked. `authentic` has seen to the first three.
     let Measurement {
         nonce: _,

@@ -18,7 +18,8 @@ use crate::failure::Failure;
 use crate::home::{Home, Logins, Session};
 use crate::host::{Udom0, ask};
 use crate::local::roster::names;
-use crate::output::{field, say};
+use crate::output::{field, say, warning};
+use crate::{encrypted, furnish};
 
 const NOT_LISTED: &str = "The tenant must have run `ssc admin add` with your key, and must itself \
     have logged in since the host booted.";
@@ -44,6 +45,7 @@ pub fn login(home: &Home, address: Option<&str>, tenant: Option<&str>) -> Result
         logins.latest = Some(address.clone());
         logins.latest_tenant = udom0.session.tenant;
     })?;
+    furnish::restock(&udom0)?;
     show(&udom0.session)?;
     if !administrators.members.is_empty() {
         field("Admins", names(administrators.members.iter()))?;
@@ -54,6 +56,19 @@ pub fn login(home: &Home, address: Option<&str>, tenant: Option<&str>) -> Result
         }
         None => say(format_args!("Logged in to {address}.")),
     }
+}
+
+/// Logs in again as before. Another host at the same address is not given this one's work.
+pub fn renew(old: &Udom0) -> Result<Udom0> {
+    let (new, _) = establish(&old.home, &old.address, old.session.tenant)?;
+    if new.site() != old.site() {
+        let text = format!("{} is now the host {}", old.address, new.session.host.host);
+        bail!(Failure::distrust(text));
+    }
+    new.home.update(|logins: &mut Logins| {
+        logins.sessions.insert(new.address.clone(), new.session.clone());
+    })?;
+    furnish::restock(&new).map(|()| new)
 }
 
 pub fn show(session: &Session) -> Result<()> {
@@ -76,7 +91,7 @@ fn establish(
             _ => failure,
         })?;
     let session = Session { host, tls_key: report.tls_key, tenant };
-    let udom0 = Udom0 { address: address.into(), session, key };
+    let udom0 = Udom0 { home: home.clone(), address: address.into(), session, key };
     let administrators = admin::synchronise(home, &udom0)?;
     Ok((udom0, administrators))
 }
@@ -120,6 +135,9 @@ fn open_udom0(
 pub fn logout(home: &Home, host: Option<&str>) -> Result<()> {
     let udom0 = Udom0::resume(home, host)?;
     let address = &udom0.address;
+    if let Err(error) = encrypted::record(&udom0) {
+        warning(format_args!("{error:#}"));
+    }
     home.forget_session(address)?;
     let remains = match udom0.call(tenant::Request::Vm(VmOp::Logout)) {
         Ok(true) => "Your Udom0 has stopped, as no VM is running.",

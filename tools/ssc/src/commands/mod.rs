@@ -1,11 +1,17 @@
 pub mod admin;
 pub mod alerts;
+pub mod apply;
 pub mod attest;
 pub mod check;
 pub mod console;
 pub mod create;
+pub mod delete;
+mod disks;
 pub mod dump;
+mod export;
+pub mod graph;
 pub mod identity;
+pub mod key;
 pub mod list;
 pub mod login;
 pub mod rights;

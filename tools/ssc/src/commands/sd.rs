@@ -1,4 +1,4 @@
-//! `sd`: making, listing and calling service domains.
+//! `sd`: making, configuring, listing and calling service domains.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -9,14 +9,17 @@ use serde_json::json;
 use ssc_proto::sd::Output;
 use ssc_proto::tenant::{Request, Sd};
 use ssc_proto::units::format_size;
-use ssc_proto::{Name, wire};
+use ssc_proto::{Name, spec, wire};
+use ssc_xlcfg::Stock;
 
 use super::{rights, vm};
 use crate::cli::Style;
 use crate::failure::Failure;
+use crate::furnish;
 use crate::host::Udom0;
 use crate::local::draft::Draft;
 use crate::local::image::{self, Recipe};
+use crate::local::{plan, routes};
 use crate::output::{self, Defuser};
 
 pub fn build(folder: &Path, file: Option<PathBuf>) -> Result<()> {
@@ -41,11 +44,29 @@ fn beside(folder: &Path) -> Result<PathBuf> {
     Ok(file.into())
 }
 
+pub fn configure(udom0: &Udom0, sd: &Name, path: &Path) -> Result<()> {
+    let sd = vm::find(udom0.vms()?, sd)?;
+    let stock = sd.stock.as_ref().and_then(Stock::named);
+    furnish::configure(udom0, &sd, &plan::configuration(path, stock)?)?;
+    if stock.is_some_and(|stock| stock.name == routes::INTEGRITY) {
+        output::notice("the list holds for VMs that are created from now on");
+    }
+    output::say(format_args!("Configured {}.", sd.name))
+}
+
 pub fn list(udom0: &Udom0, style: Style) -> Result<()> {
     let mut sds: Vec<Sd> = udom0.call(Request::Sds)?;
     sds.sort_by(|a, b| a.name.cmp(&b.name));
     let grants = rights::fetch(udom0)?;
     let held = |sd: &Sd| grants.iter().filter(|grant| grant.sd == sd.name).collect::<Vec<_>>();
+    let vms = udom0.live_vms()?;
+    let served = |sd: &Sd| {
+        let routes = vms
+            .iter()
+            .flat_map(|vm| spec::routes(&vm.disks, &vm.vifs).map(move |route| (vm, route)));
+        let its = routes.filter(|(_, (_, through))| through.contains(&sd.name));
+        its.map(|(vm, (device, _))| format!("{}.{device}", vm.name)).collect::<Vec<_>>()
+    };
     if style.json {
         let objects = sds.iter().map(|sd| {
             let targets = held(sd).into_iter().map(|to| json!({"vm": to.vm, "rights": to.rights}));
@@ -55,6 +76,7 @@ pub fn list(udom0: &Udom0, style: Style) -> Result<()> {
                 "stock": sd.stock,
                 "verbs": sd.verbs,
                 "targets": targets.collect::<Vec<_>>(),
+                "serves": served(sd),
             })
         });
         return output::json(&objects.collect::<Vec<_>>());
@@ -66,7 +88,13 @@ pub fn list(udom0: &Udom0, style: Style) -> Result<()> {
             sd.state.to_string(),
             sd.stock.as_ref().map_or("own".into(), |name| format!("sd:{name}")),
             cell(sd.verbs.iter().flatten().map(Name::to_string).collect()),
-            cell(held(sd).iter().map(|to| format!("{}({})", to.vm, to.rights)).collect()),
+            cell(
+                held(sd)
+                    .iter()
+                    .map(|to| format!("{}({})", to.vm, to.rights))
+                    .chain(served(sd))
+                    .collect(),
+            ),
         ]
     });
     output::table(["Name", "State", "Image", "Verbs", "Targets"], rows)

@@ -8,10 +8,16 @@ use ssc_proto::{Cause, Fault, Name, wire};
 
 use crate::failure::{Failure, next_step};
 use crate::host::Udom0;
-use crate::output;
+use crate::{encrypted, output};
 
 pub fn order(udom0: &Udom0, vm: Name, request: impl FnOnce(Name) -> Request) -> Result<()> {
     Ok(udom0.call(request(resolve(udom0, vm)?))?)
+}
+
+/// As [`order`], for one after which the VM's vaults may have their last state.
+pub fn stop(udom0: &Udom0, vm: Name, op: impl FnOnce(Name) -> VmOp) -> Result<()> {
+    order(udom0, vm, |name| Request::Vm(op(name)))?;
+    encrypted::record(udom0).map(drop)
 }
 
 /// The name of the VM that has this name or domid.

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ssc_crypto::{Digest, Hasher, SecretKey};
 use ssc_proto::Name;
 use ssc_proto::extents::MAX_EXTENT;
+use ssc_volume::is_zero;
 use ssc_xlcfg::Format;
 
 use super::qcow2;
@@ -110,7 +111,7 @@ impl DiskImage {
 pub struct Sparse {
     /// Canonical.
     path: PathBuf,
-    file: File,
+    pub(super) file: File,
     pub length: u64,
 }
 
@@ -157,9 +158,4 @@ impl Sparse {
         }
         Ok(Ok(()))
     }
-}
-
-pub fn is_zero(bytes: &[u8]) -> bool {
-    // Without an early exit, this compiles to vector instructions.
-    bytes.chunks(4096).all(|page| page.iter().fold(0, |all, byte| all | byte) == 0)
 }

@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat, open};
+use ssc_volume::is_zero;
 use tempfile::{Builder, NamedTempFile, TempPath};
-
-use super::disk::is_zero;
 
 const PAGE: usize = 4096;
 const PREFIX: &str = ".ssc-draft-";

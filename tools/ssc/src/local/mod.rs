@@ -1,9 +1,16 @@
 //! The tenant's own files. Nothing here speaks to a host.
 
+pub mod bundle;
 pub mod core;
+pub mod deployment;
 pub mod disk;
 pub mod draft;
+pub mod files;
 pub mod image;
+pub mod keyring;
 pub mod plan;
+pub mod protection;
 mod qcow2;
 pub mod roster;
+pub mod routes;
+mod tool;

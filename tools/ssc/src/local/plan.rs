@@ -2,31 +2,38 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
+use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use ssc_crypto::{Digest, ImageKey, SecretKey};
+use ssc_proto::bundle::Bundle;
 use ssc_proto::spec::{self, MAX_KERNEL, MAX_RAMDISK, Spec};
 use ssc_proto::units::format_size;
 use ssc_proto::{Mac, Name};
-use ssc_xlcfg::{Boot, Config, LocalFile, SERVICE_MEMORY_MIB, Service, Source};
+use ssc_xlcfg::{Boot, Config, LocalFile, SERVICE_MEMORY_MIB, Service, Source, Stock};
 
 use super::disk::DiskImage;
-use super::image;
+use super::{bundle, image, protection, routes};
 use crate::output::warning;
 
+#[derive(Clone)]
 pub struct Plan {
     pub config: Config,
     /// None where it is the release's.
-    pub kernel: Option<BootImage>,
+    pub kernel: Option<Rc<BootImage>>,
     /// Or a service's own image.
-    pub ramdisk: Option<BootImage>,
+    pub ramdisk: Option<Rc<BootImage>>,
     /// One for each of `config.disks`.
     pub backings: Vec<Backing>,
+    /// A service's configuration.
+    pub bundle: Option<Rc<Bundle>>,
 }
 
+#[derive(Clone)]
 pub enum Backing {
     Volume(Name),
-    Image(DiskImage),
+    Image(Rc<DiskImage>),
 }
 
 /// Read once and kept: its key comes from its hash, and must never encrypt other bytes.
@@ -39,7 +46,7 @@ pub struct BootImage {
 impl Plan {
     pub fn new(mut config: Config) -> Result<Self> {
         let read = |role, file: &LocalFile, limit| {
-            BootImage::read(role, file, limit).context(file.place.clone())
+            BootImage::read(role, file, limit).map(Rc::new).context(file.place.clone())
         };
         let (kernel, ramdisk) = match config.boot.clone() {
             Boot::Grub | Boot::Service(Service::Stock(_)) => (None, None),
@@ -60,16 +67,28 @@ impl Plan {
         };
         let backings = config.disks.iter().map(|disk| match &disk.source {
             Source::Volume(name) => Ok(Backing::Volume(name.clone())),
-            Source::Image { path, format } => {
-                DiskImage::open(path, *format).map(Backing::Image).context(disk.place.clone())
-            }
+            Source::Image { path, format } => DiskImage::open(path, *format)
+                .map(Rc::new)
+                .map(Backing::Image)
+                .context(disk.place.clone()),
         });
         let backings = backings.collect::<Result<_>>()?;
-        let plan = Self { config, kernel, ramdisk, backings };
+        let mut plan = Self { config, kernel, ramdisk, backings, bundle: None };
+        if let Some(file) = plan.config.service_config.clone() {
+            plan.bundle =
+                Some(Rc::new(configuration(&file.path, plan.stock()).context(file.place)?));
+        }
         plan.refuse_shared_writes()?;
         // No limit depends on the key, so this needs none of the tenant's.
         plan.spec(&SecretKey::generate()).check()?;
         Ok(plan)
+    }
+
+    pub fn stock(&self) -> Option<&'static Stock> {
+        match &self.config.boot {
+            Boot::Service(service) => service.stock(),
+            _ => None,
+        }
     }
 
     /// The request to domB, in which each local image has its writable volume's name.
@@ -95,10 +114,13 @@ impl Plan {
             },
             writable: disk.writable,
             cdrom: disk.cdrom,
+            through: disk.through.clone(),
         });
         let vifs = config.vifs.iter().enumerate().map(|(index, vif)| {
             let [a, b, c, ..] = key.derive("MAC", format!("{}/{index}", config.name).as_bytes());
-            spec::Vif { mac: vif.mac.unwrap_or(Mac::xen([a, b, c])), ip: vif.ip }
+            let (mut through, network) = (vif.through.clone(), vif.network.clone());
+            through.extend((through.is_empty() && network.is_some()).then(routes::default_switch));
+            spec::Vif { mac: vif.mac.unwrap_or(Mac::xen([a, b, c])), ip: vif.ip, through, network }
         });
         Spec {
             name: config.name.clone(),
@@ -143,6 +165,18 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+/// For an SD that runs `stock`, or else an image of the tenant's own.
+pub fn configuration(path: &Path, stock: Option<&Stock>) -> Result<Bundle> {
+    if let Some(Stock { name, config: None, .. }) = stock {
+        bail!("sd:{name} takes no configuration: remove `config`");
+    }
+    let bundle = bundle::load(path, stock.is_some())?;
+    if stock.is_some_and(|stock| stock.name == routes::INTEGRITY) {
+        protection::paths(&bundle)?;
+    }
+    Ok(bundle)
 }
 
 /// An image that does not fit is unpacked only in part, which is hard to tell from inside.

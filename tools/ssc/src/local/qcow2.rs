@@ -3,14 +3,12 @@
 //! An image may name other files for `qemu-img` to read. A downloaded one could so put any file of
 //! the tenant's on the operator's disk, and is therefore refused before `qemu-img` sees it.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
-use rustix::fs::{Access, access};
 use tempfile::NamedTempFile;
 
 pub const MAGIC: &[u8] = b"QFI\xfb";
@@ -73,16 +71,7 @@ fn run(options: &[&str], files: &[&Path], successes: &[i32]) -> Result<()> {
     Ok(())
 }
 
-/// Looks beside this program as it was invoked, since that may be a link in a folder of tools.
 fn qemu_img() -> Result<PathBuf> {
-    let path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
-    let runnable = |file: &PathBuf| file.is_file() && access(file, Access::EXEC_OK).is_ok();
-    let invoked = PathBuf::from(env::args_os().next().unwrap_or_default());
-    let own_folder = match invoked.parent() {
-        Some(folder) if folder != Path::new("") => Some(folder),
-        _ => path.iter().find(|folder| runnable(&folder.join(&invoked))).map(PathBuf::as_path),
-    };
-    let folders = own_folder.into_iter().chain(path.iter().map(PathBuf::as_path));
-    (folders.map(|folder| folder.join("qemu-img")).find(runnable))
+    super::tool::find("qemu-img")
         .context("a qcow2 image needs qemu-img: install qemu-utils, or use a raw image")
 }

@@ -10,9 +10,9 @@ use std::time::Instant;
 use ssc_crypto::{Digest, Nonce, PublicKey, SecretKey, Signed, tls};
 use ssc_proto::front::{self, Udom0Report};
 use ssc_proto::spec::{Boot, Measurement, Service, Spec};
-use ssc_proto::tenant::{Account, Allowance, Lease, Request, State, StoreOp, Vm, VmOp, Volume};
+use ssc_proto::tenant::{Lease, Request, State, StoreOp, Vm, VmOp};
 use ssc_proto::wire::{self, Call, reply};
-use ssc_proto::{Cause, DomId, Fault, Name, RequestId, TenantId, extents};
+use ssc_proto::{Cause, DomId, Fault, Name, RequestId, TenantId};
 
 use crate::mock_delegation::Delegated;
 use crate::provider::Provider;
@@ -31,6 +31,8 @@ pub struct Host {
     pub vms: BTreeMap<Name, (Vm, Spec)>,
     pub images: BTreeMap<Digest, Vec<u8>>,
     pub volumes: BTreeMap<Name, (Vec<u8>, Option<Digest>)>,
+    /// Counts the bytes written to open volumes.
+    pub written: usize,
     pub log: Vec<u8>,
     pub lies: Lies,
     listed: Instant,
@@ -46,6 +48,8 @@ pub struct Lies {
     /// Fails a build, or an import that is under way.
     pub fault: Option<Fault>,
     pub cut_export: bool,
+    /// Fails each write once `written` is past it.
+    pub cut_at: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -71,6 +75,7 @@ impl Mock {
             vms,
             images,
             volumes,
+            written: 0,
             log,
             lies,
             listed,
@@ -101,6 +106,7 @@ impl Mock {
         let outcome = match op {
             Request::Vm(VmOp::Console { name }) => self.console(&mut stream, &name),
             Request::Vm(op) => self.host().vm(&mut stream, op),
+            Request::Store(StoreOp::Open { name, .. }) => self.open(&mut stream, &name),
             Request::Store(op) => self.host().store(&mut stream, op),
             Request::Pause { name } => self.host().set(&mut stream, &name, State::Paused),
             Request::Unpause { name } => self.host().set(&mut stream, &name, State::Running),
@@ -211,6 +217,9 @@ impl Host {
                     restarts: 0,
                     addresses: spec.vifs.iter().map(lease).collect(),
                     death: None,
+                    instance: Some(Nonce::fresh()),
+                    disks: spec.disks.clone(),
+                    vifs: spec.vifs.clone(),
                 };
                 let name = spec.name.clone();
                 self.vms.insert(name.clone(), (vm, *spec));
@@ -223,6 +232,7 @@ impl Host {
             }
             VmOp::Destroy { name } => {
                 self.vms.remove(&name);
+                self.delegated.grants.retain(|grant| grant.sd != name && grant.vm != name);
                 reply(stream, &())
             }
             VmOp::Shutdown { name, wait: true } => self.set(stream, &name, State::Dead),
@@ -273,73 +283,5 @@ impl Host {
         };
         self.lies.measurement.inspect(|lie| lie(&mut measurement));
         Signed::new(&measurement, self.signer())
-    }
-
-    fn store(&mut self, stream: &mut Stream, op: StoreOp) -> Result<(), Fault> {
-        match op {
-            StoreOp::Account => {
-                let [memory_mib, vcpus, disk_bytes] = [Allowance { used: 1, limit: Some(64) }; 3];
-                let name = "alice".parse().unwrap();
-                reply(
-                    stream,
-                    &Account {
-                        name,
-                        addresses: None,
-                        memory_mib,
-                        vcpus,
-                        disk_bytes,
-                        net_bits_per_second: Some(100_000_000),
-                    },
-                )
-            }
-            StoreOp::PutImage { name, .. } if self.images.contains_key(&name) => {
-                reply(stream, &false)
-            }
-            StoreOp::PutImage { name, size } => {
-                reply(stream, &true)?;
-                let mut bytes = vec![0; size as usize];
-                stream.read_exact(&mut bytes)?;
-                self.images.insert(name, bytes);
-                reply(stream, &())
-            }
-            StoreOp::Volumes => {
-                let volumes = self.volumes.iter().map(|(name, (bytes, origin))| {
-                    let mut disks = self.vms.values().flat_map(|(_, spec)| &spec.disks);
-                    let (size, in_use) = (bytes.len() as u64, disks.any(|d| d.volume == *name));
-                    Volume { name: name.clone(), size, allocated: size, in_use, origin: *origin }
-                });
-                reply(stream, &volumes.collect::<Vec<_>>())
-            }
-            StoreOp::Create { name, size } | StoreOp::Resize { name, size } => {
-                self.volumes.entry(name).or_default().0.resize(size as usize, 0);
-                reply(stream, &())
-            }
-            StoreOp::Import { name, size, origin, replace } => {
-                assert!(replace || !self.volumes.contains_key(&name));
-                reply(stream, &())?;
-                self.lies
-                    .fault
-                    .clone()
-                    .filter(|f| f.cause == Cause::OutOfSpace)
-                    .map_or(Ok(()), Err)?;
-                let mut bytes = vec![0; size as usize];
-                extents::receive(stream, size, |at, data| {
-                    (&mut bytes[at as usize..]).write_all(data)
-                })?;
-                self.volumes.insert(name, (bytes, origin));
-                reply(stream, &())
-            }
-            StoreOp::Export { name } => {
-                let bytes = &self.volumes[&name].0;
-                reply(stream, &bytes.len())?;
-                let mut sender = extents::Sender::new(stream, 1)?;
-                sender.send(0, bytes)?;
-                if self.lies.cut_export { Ok(()) } else { Ok(sender.finish()?) }
-            }
-            StoreOp::Delete { name } => {
-                self.volumes.remove(&name);
-                reply(stream, &())
-            }
-        }
     }
 }

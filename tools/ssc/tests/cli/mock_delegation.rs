@@ -4,10 +4,10 @@ use ssc_crypto::{PublicKey, Signed};
 use ssc_proto::administrators::Administrators;
 use ssc_proto::alerts::Record;
 use ssc_proto::dump::Dump;
-use ssc_proto::sd::Output;
+use ssc_proto::sd::{MAX_PARCEL, Note, Output, Parcel};
 use ssc_proto::tenant::{Delegation, Request, Sd};
-use ssc_proto::wire::{reply, send};
-use ssc_proto::{Fault, Rights, extents};
+use ssc_proto::wire::{read_frame, reply, send};
+use ssc_proto::{Cause, Fault, Name, Rights, extents};
 
 use crate::mock::Stream;
 
@@ -26,6 +26,10 @@ pub struct Delegated {
     pub extents: Vec<(u64, Vec<u8>)>,
     /// Leaves out the end of the alerts or of a dump.
     pub cut: bool,
+    pub parcels: Vec<(Name, Parcel, Vec<u8>)>,
+    /// The SD that refuses its parcels, or the VM whose devices are not served.
+    pub failing: Option<Name>,
+    pub notes: Vec<Note>,
 }
 
 impl Delegated {
@@ -64,8 +68,22 @@ impl Delegated {
                 }
                 reply(stream, &self.administrators)
             }
+            Request::Deliver { sd, parcel, .. } => {
+                reply(stream, &true)?;
+                let bytes = read_frame(stream, MAX_PARCEL)?;
+                self.check(&sd)?;
+                self.parcels.push((sd, parcel, bytes));
+                reply(stream, &())
+            }
+            Request::Connected { name } => self.check(&name).and_then(|()| reply(stream, &())),
+            Request::Notes => reply(stream, &self.notes),
             other => unreachable!("{other:?}"),
         }
+    }
+
+    fn check(&self, name: &Name) -> Result<(), Fault> {
+        let failing = self.failing.as_ref().filter(|failing| *failing == name);
+        failing.map_or(Ok(()), |_| Err(Fault::new(Cause::Service, "it will not")))
     }
 
     fn delegate(&mut self, mut asked: Delegation, combine: fn(u16, u16) -> u16) -> Rights {

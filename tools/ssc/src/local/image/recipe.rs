@@ -1,6 +1,5 @@
 //! The folder that describes an image, as people type it. All is read before anything is fetched.
 
-use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -9,10 +8,10 @@ use ssc_proto::Name;
 use ssc_xlcfg::plain_text;
 
 use super::tree::Node;
+use crate::local::files::{BOM, children, is_litter, read, unix_text, unreadable};
 use crate::output::warning;
 
 const ELF: &[u8] = b"\x7fELF";
-const BOM: char = '\u{feff}';
 
 #[derive(Default)]
 pub struct Recipe {
@@ -21,7 +20,7 @@ pub struct Recipe {
     pub(super) programs: Vec<Program>,
 }
 
-/// `run`, or a verb.
+/// `run`, a hook or a verb.
 pub(super) struct Program {
     pub source: PathBuf,
     pub path: PathBuf,
@@ -35,19 +34,21 @@ impl Recipe {
             match name.as_str() {
                 "packages.txt" => recipe.packages = packages(&source)?,
                 "files" => recipe.add_files(&source, Path::new(""))?,
-                "run" => recipe.add_program(source, "sd/run".into())?,
+                "run" | "plug" | "configure" => {
+                    recipe.add_program(source, Path::new("sd").join(&name))?;
+                }
                 "verbs" => recipe.add_verbs(&source)?,
                 _ if is_litter(&name) || name.starts_with("README") => {}
                 _ if name.ends_with(".cfg") || name.ends_with(".sd") => {}
                 _ => warning(format_args!(
-                    "{} is left out: only run, verbs/, packages.txt and files/ are read",
+                    "{} is left out: only run, plug, configure, verbs/, packages.txt and files/ are read",
                     source.display()
                 )),
             }
         }
         ensure!(
             !recipe.programs.is_empty(),
-            "{} has nothing to run: add a program named run, or one in verbs/",
+            "{} has nothing to run: add a program named run or plug, or one in verbs/",
             folder.display()
         );
         Ok(recipe)
@@ -106,14 +107,11 @@ fn plain_file(mode: u32, bytes: Vec<u8>) -> Node {
     Node::File { mode, bytes: mended.map_or(bytes, String::into_bytes) }
 }
 
-/// With Unix line ends, and nothing before any `#!`. None if decoding would lose bytes.
+/// With nothing before any `#!`.
 fn script(bytes: &[u8]) -> Option<String> {
-    let text = plain_text(bytes)?;
-    let lossless =
-        std::str::from_utf8(bytes).is_ok() || !text.contains(char::REPLACEMENT_CHARACTER);
-    let text = text.trim_start_matches(BOM);
+    let text = unix_text(bytes)?;
     let trimmed = Some(text.trim_start()).filter(|text| text.starts_with("#!"));
-    lossless.then(|| trimmed.unwrap_or(text).into())
+    Some(trimmed.unwrap_or(&text).into())
 }
 
 fn packages(file: &Path) -> Result<Vec<String>> {
@@ -135,31 +133,4 @@ fn packages(file: &Path) -> Result<Vec<String>> {
         }
     }
     Ok(packages)
-}
-
-/// What editors and file managers leave behind.
-fn is_litter(name: &str) -> bool {
-    name.starts_with(['.', '#']) || name.ends_with('~')
-}
-
-fn children(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
-    let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let entries =
-        entries.with_context(|| format!("cannot read the folder {}", folder.display()))?;
-    let mut children: Vec<_> = entries
-        .iter()
-        .map(|entry| (entry.file_name().to_string_lossy().into(), entry.path()))
-        .collect();
-    children.sort();
-    Ok(children)
-}
-
-fn read(file: &Path) -> Result<Vec<u8>> {
-    let is_file = file.metadata().with_context(|| unreadable(file))?.is_file();
-    ensure!(is_file, "{} is not a regular file: move it away", file.display());
-    fs::read(file).with_context(|| unreadable(file))
-}
-
-fn unreadable(file: &Path) -> String {
-    format!("cannot read {}", file.display())
 }

@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+program plug
+debian /usr/sbin/dmsetup

@@ -1,0 +1,4 @@
+# shellcheck shell=bash
+shell
+bridge
+debian /usr/sbin/nft /etc/services

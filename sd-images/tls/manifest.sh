@@ -1,0 +1,4 @@
+# shellcheck shell=bash
+program plug configure
+shell
+debian /usr/sbin/nft

@@ -1,0 +1,12 @@
+#!/bin/bash
+# fetch-packages.sh LIST...: unpacks the packages in some lists, and all that they need, into /out.
+# shellcheck source=tools/build/apt.sh
+. tools/build/apt.sh
+apt_use "$(cat /etc/apt/sources.list)"
+mkdir -p /tmp/apt/cache/archives/partial
+touch /tmp/apt/status
+sed 's/#.*//' "$@" | xargs apt-get install --yes --download-only --no-install-recommends \
+    -o Dir::State::status=/tmp/apt/status
+for package in /tmp/apt/cache/archives/*.deb; do
+    dpkg-deb --fsys-tarfile "$package" | tar -x -C /out --exclude=./usr/share/{doc,man,locale}
+done

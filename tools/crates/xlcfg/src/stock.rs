@@ -1,0 +1,43 @@
+//! What `ssc` must know about the release's service images before it reaches a host.
+
+use ssc_proto::Name;
+
+use crate::SERVICE_MEMORY_MIB;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Serves {
+    Nothing,
+    Disks,
+    Vifs,
+}
+
+#[derive(Debug)]
+pub struct Stock {
+    pub name: &'static str,
+    pub serves: Serves,
+    pub memory_mib: u32,
+    /// What its `config` is, if it needs one.
+    pub config: Option<&'static str>,
+}
+
+const fn stock(name: &'static str, serves: Serves, config: Option<&'static str>) -> Stock {
+    Stock { name, serves, memory_mib: SERVICE_MEMORY_MIB, config }
+}
+
+pub const STOCK: [Stock; 8] = [
+    stock("memscan", Serves::Nothing, None),
+    stock("crypt", Serves::Disks, None),
+    Stock { memory_mib: 160, ..stock("vault", Serves::Disks, None) },
+    Stock { memory_mib: 192, ..stock("integrity", Serves::Disks, Some("a list of paths")) },
+    stock("firewall", Serves::Vifs, Some("a file of nftables rules")),
+    Stock { memory_mib: 448, ..stock("ids", Serves::Vifs, Some("a file of Snort rules")) },
+    stock("tls", Serves::Vifs, Some("a folder with tls.conf")),
+    Stock { memory_mib: 160, ..stock("switch", Serves::Vifs, None) },
+];
+
+impl Stock {
+    /// A later release may have others.
+    pub fn named(name: &Name) -> Option<&'static Self> {
+        STOCK.iter().find(|stock| stock.name == name.as_str())
+    }
+}
