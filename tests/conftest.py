@@ -16,7 +16,7 @@ FIRST = [
     *("test_policy", "test_memory_overwrite", "test_conformance_table", "test_stock"),
     *("test_conformance", "test_conformance_layers", "test_lenient_xen", "test_demo"),
 ]
-LAST = ["test_boot"]
+LAST = ["test_power_cut", "test_boot"]
 
 
 def pytest_collection_modifyitems(items):

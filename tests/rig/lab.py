@@ -1,8 +1,10 @@
 """A lab, and root in its first host."""
 
+import contextlib
 import json
 import mmap
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -36,6 +38,12 @@ def tool(name):
     return ["sh", CHECKOUT / "tools/lab/from-root.sh", BUILD / "root", name]
 
 
+def built(step):
+    """The output of a build step that `make test` leaves out."""
+    command = ["python3", "-B", "tools/build", "step", step]
+    return Path(run(command, cwd=CHECKOUT, timeout=1800).stdout.strip())
+
+
 def eventually(what, probe, seconds=120):
     """Wait for something that happens by itself. Never for making a second attempt."""
     deadline = time.monotonic() + seconds
@@ -56,6 +64,16 @@ class Lab:
 
     def command(self, *words, **options):
         return run([BUILD / "bin/ssc-lab", *words], env=self.env, **options)
+
+    @contextlib.contextmanager
+    def in_background(self, *words):
+        """Runs a command that ends by itself, and stops it early if the context ends first."""
+        command = [BUILD / "bin/ssc-lab", *words]
+        with subprocess.Popen(command, env=self.env, start_new_session=True) as process:
+            try:
+                yield
+            finally:
+                os.killpg(process.pid, signal.SIGTERM)
 
     def up(self):
         self.command("up", *self.options, timeout=900)
@@ -89,6 +107,11 @@ class Lab:
 
     def client(self, *words, **options):
         return self.command("client", "--", *words, **options)
+
+    def http_status(self, address, path="/", seconds=20):
+        """As the outside sees it. 0 is no answer."""
+        curl = ["curl", "-s", "-m", seconds, "-o", "/dev/null", "-w", "%{http_code}"]
+        return int(self.client(*curl, f"http://{address}{path}", check=False).stdout)
 
     def serial(self):
         return (self.h1 / "serial.log").read_text(errors="replace")

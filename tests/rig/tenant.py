@@ -72,6 +72,30 @@ class Tenant:
         self.consoles[-1].expect(prompt)
         return self.consoles[-1]
 
+    def alerts_from_now(self):
+        """A function that gives the SD, kind, VM and text of each alert since this call."""
+        since = max(
+            (record.get("seq") or record["last"] for record in self.json("alerts")), default=0
+        )
+        fields = ("sd", "kind", "vm", "text")
+        return lambda: [tuple(map(a.get, fields)) for a in self.json("alerts", "--since", since)]
+
+    def holdings_at_rest(self):
+        """`Lab.holdings` with the tenant's bridge, which comes with its first vif and stays."""
+        self.create("first", "-p", vif=[""])
+        self.ssc("destroy", "first")
+        eventually("Sdom0 to let go", lambda: "vif" not in self.lab.holdings())
+        return self.lab.holdings()
+
+    def volume_file(self, name):
+        """Its path in Sdom0."""
+        (tenant,) = (t for t in self.lab.sscadm("tenant list") if t["name"] == self.name)
+        return f"/var/lib/ssc/storage/{tenant['id']}/volumes/{name}"
+
+    def delete_volumes(self):
+        for volume in self.json("volume", "list"):
+            self.ssc("volume", "delete", volume["name"])
+
     def await_death(self, name):
         eventually(f"{name} to die", lambda: self.vms("--all")[name]["state"] == "dead")
         return self.vms("--all")[name]
