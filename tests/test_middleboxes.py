@@ -1,4 +1,4 @@
-"""sd:tls and sd:switch: what a capture of all of Sdom0's interfaces shows."""
+"""What sd:firewall passes, and what Sdom0 can capture behind sd:tls and sd:switch."""
 
 import contextlib
 import secrets
@@ -45,6 +45,31 @@ def revive(alice, sd, *create, is_up):
     assert not is_up()
     alice.ssc("create", f"sd:{sd}", *create)
     eventually("service to return", is_up)
+
+
+@pytest.mark.parametrize("family", ["bridge", "inet"])
+def test_a_stateful_firewall_filters_both_ways_from_its_first_rules(lab, alice, tmp_path, family):
+    (tmp_path / "rules").write_text(f"""
+        table {family} filter {{
+            chain forward {{
+                type filter hook forward priority 0;
+                ct state established accept
+                tcp dport != 80 drop
+            }}
+        }}
+    """)
+    alice.ssc("create", "sd:firewall", f"config={tmp_path}/rules")
+    for name, vif in (("inside", "backend=firewall"), ("bare", "")):
+        alice.create(name, vif=[vif])
+    inside, bare = shells = [alice.shell(name) for name in ("inside", "bare")]
+    for shell in shells:
+        serve(shell)
+        shell.run("httpd -p 22")
+    for shell, expected in ((inside, [200, 0]), (bare, [200, 200])):
+        ip = shell.address()
+        assert [lab.http_status(f"{ip}:{port}", seconds=5) for port in (80, 22)] == expected
+    inside.run(f"wget -qO- {bare.address()}")
+    assert inside.attempt(f"timeout 5 wget -qO- {bare.address()}:22")[0] != 0
 
 
 def test_the_guest_speaks_plain_tcp_and_sdom0_sees_tls(lab, alice, tmp_path):
