@@ -53,7 +53,27 @@ impl Reader {
 fn mended(bytes: Vec<u8>) -> Vec<u8> {
     // In an older encoding, a rule may match the very bytes that decoding would change.
     let undecoded = || bytes.iter().copied().filter(|byte| *byte != b'\r').collect();
-    let mut text: Vec<u8> = unix_text(&bytes).map_or_else(undecoded, String::into_bytes);
+    let mut text: Vec<u8> = unix_text(&bytes).map_or_else(undecoded, |text| respaced(&text).into());
     text.extend((text.last() != Some(&b'\n')).then_some(b'\n'));
     text
+}
+
+/// Text pasted from a web page has no-break spaces. In quotes or a path, they may be meant.
+fn respaced(text: &str) -> String {
+    let mend = |line: &str| {
+        let (is_path, mut quoted) = (line.starts_with('/'), false);
+        let plain = |c| {
+            quoted ^= c == '"';
+            if c == '\u{a0}' && !quoted && !is_path { ' ' } else { c }
+        };
+        line.chars().map(plain).collect::<String>()
+    };
+    text.split_inclusive('\n').map(mend).collect()
+}
+
+#[test]
+fn no_break_spaces_stay_only_in_quotes_and_paths() {
+    let text = |dirty: &str| dirty.replace('~', "\u{a0}").into_bytes();
+    let typed = text("drop~(content:\"a~b\";~sid:1;)\r\n/a~b\r\n~~accept");
+    assert_eq!(mended(typed), text("drop (content:\"a~b\"; sid:1;)\n/a~b\n  accept\n"));
 }
