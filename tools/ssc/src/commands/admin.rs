@@ -104,7 +104,8 @@ fn change<R>(
     }
     if !untold.is_empty() {
         let text = format!(
-            "the change is stored, but is NOT yet in force at {}\nRun `ssc login` there.",
+            "the change is stored, but is NOT yet in force at {}\nRun `ssc login` there, or \
+             `ssc logout` for a host that is gone.",
             untold.join(", ")
         );
         bail!(Failure::new(Cause::Unreachable, text));

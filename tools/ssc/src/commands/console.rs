@@ -8,6 +8,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::stdio::stdin;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::emulate_default_handler;
 use ssc_proto::tenant::{Request, State, VmOp};
 use ssc_proto::{Cause, Name};
 
@@ -162,12 +165,20 @@ fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
 }
 
-/// Puts the terminal back as it was when dropped.
+/// Puts the terminal back as it was when dropped, or when a signal ends the program.
 struct RawMode(Termios);
 
 impl RawMode {
     fn enter() -> Result<Self> {
         let before = tcgetattr(stdin()).context("cannot read the terminal's settings")?;
+        let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
+        let cooked = before.clone();
+        std::thread::spawn(move || {
+            for signal in signals.forever() {
+                let _ = tcsetattr(stdin(), OptionalActions::Now, &cooked);
+                let _ = emulate_default_handler(signal);
+            }
+        });
         let mut raw = before.clone();
         raw.make_raw();
         tcsetattr(stdin(), OptionalActions::Now, &raw).context("cannot set up the terminal")?;

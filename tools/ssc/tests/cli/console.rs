@@ -3,6 +3,7 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::process::Output;
 
+use rustix::process::{Pid, Signal, kill_process};
 use rustix::termios::{LocalModes, tcgetattr};
 
 use crate::tenant::{Tenant, assert_has, ended, terminal};
@@ -44,12 +45,13 @@ fn a_reader_that_has_gone_is_no_error() {
 }
 
 #[test]
-fn a_terminal_is_raw_until_ctrl_bracket() {
+fn a_terminal_is_raw_until_ctrl_bracket_or_a_signal() {
     let tenant = running();
     let (mut user, program) = terminal();
     let side = || program.try_clone().unwrap();
     let cooked = || tcgetattr(&program).unwrap().local_modes.contains(LocalModes::ICANON);
-    let mut child = tenant.command("console vm").stdin(side()).stdout(side()).spawn().unwrap();
+    let attach = || tenant.command("console vm").stdin(side()).stdout(side()).spawn().unwrap();
+    let mut child = attach();
     user.read_exact(&mut [0; b"login: ".len()]).unwrap();
     assert!(!cooked());
     user.write_all(b"\x03").unwrap();
@@ -58,6 +60,12 @@ fn a_terminal_is_raw_until_ctrl_bracket() {
     assert_eq!(&echo, b"\x03");
     user.write_all(b"\x1d").unwrap();
     assert!(child.wait().unwrap().success() && cooked());
+
+    let mut child = attach();
+    user.read_exact(&mut [0; b"login: ".len()]).unwrap();
+    assert!(!cooked());
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    assert!(!child.wait().unwrap().success() && cooked());
 }
 
 #[test]

@@ -32,7 +32,8 @@ fn without_a_trust_root_the_host_is_not_even_contacted() {
     let login = tenant.command("login").env("SSC_ADDRESS", "h1").output().unwrap();
     assert_has(&ended(&login, 0), &tenant.host().domb.public().to_string());
     let requests = tenant.host().requests.clone();
-    assert!(requests.len() == 6 && requests.iter().all(|id| *id == requests[0]));
+    // Quote, challenge and open; then a relay each for the administrators and the VMs.
+    assert_eq!(requests, [requests[0]; 7]);
     assert_eq!(tenant.json("info")["account"]["name"], "alice");
 }
 
