@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from rig.lab import GUEST, eventually
+from rig.lab import GUEST
 
 DEVICES = {"vif": [""], "disk": ["volume:scratch,raw,xvda,rw"]}
 
@@ -24,7 +24,7 @@ def create(lab, alice, bystander):
     yield lambda name="vm", **settings: alice.refused(
         "create", alice.config(name, **{**DEVICES, **settings})
     )
-    eventually("everything to be given back", lambda: lab.holdings() == before, 30)
+    lab.await_holdings(before, 30)
     assert set(alice.vms("--all")) == {"bystander"}
     assert bystander.run("echo alive") == "alive"
 

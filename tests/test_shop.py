@@ -153,6 +153,6 @@ def test_writes_wait_for_a_dead_storage_sd_and_then_go_on(alice, web):
 def test_delete_leaves_the_volume_and_nothing_else(lab, alice, before, web, tmp_path):
     alice.ssc("delete", PROGRAM)
     assert not alice.vms("--all")
-    eventually("Sdom0 to let go", lambda: lab.holdings() == before)
+    lab.await_holdings(before)
     alice.ssc("volume", "export", "shop-data", tmp_path / "data")
     assert (tmp_path / "data").read_bytes().startswith(MARKER.encode())

@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 
-from rig.lab import GUEST, built, eventually, run, tool
+from rig.lab import GUEST, built, run, tool
 
 pytestmark = pytest.mark.full
 
@@ -131,5 +131,5 @@ def test_every_order_of_ending_leaves_nothing_behind(lab, alice, tmp_path, order
             for domain in [name, "firewall"] if name == "crypt" else [name]:
                 alice.ssc(*verb, domain)
         alice.destroy_all()
-        eventually("Sdom0 to let go", lambda: lab.holdings() == before)
+        lab.await_holdings(before)
     assert alerts() == []

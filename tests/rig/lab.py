@@ -131,6 +131,13 @@ class Lab:
         )
         return self.root(script).stdout
 
+    def await_holdings(self, before, seconds=60):
+        with contextlib.suppress(AssertionError):
+            eventually("Sdom0 to let go", lambda: self.holdings() == before, seconds)
+        now = self.holdings()
+        changes = set(now.splitlines()) ^ set(before.splitlines())
+        assert now == before, f"Sdom0's holdings differ in {changes}"
+
 
 def outcomes(probe_output):
     """What `xen-probe calls` printed, as a mapping from each call to `ok` or an errno."""
