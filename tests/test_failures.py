@@ -32,7 +32,8 @@ def create(lab, alice, bystander):
 def test_holdings_would_show_a_leak(lab, alice, create):
     before = lab.holdings()
     alice.create("vm", "-p", **DEVICES)
-    assert len(set(lab.holdings().splitlines()) - set(before.splitlines())) > 10
+    changes = lab.holdings().changes(before)
+    assert len(changes) > 10 and any("Xen's pages" in change for change in changes)
     alice.ssc("destroy", "vm")
 
 

@@ -109,7 +109,7 @@ def test_logout_stops_an_idle_udom0(lab, bob):
 @pytest.mark.full
 def test_twenty_boots_in_a_row(lab, alice):
     alice.ssc("volume", "create", "counter", "1M")
-    before = lab.holdings()
+    before = alice.holdings_at_rest()
     for boot in range(20):
         settings = {"vcpus": 1 + boot % 2, "vif": [""], "disk": ["volume:counter,raw,xvda,rw"]}
         shell = alice.boot("vm", **settings)
@@ -118,5 +118,5 @@ def test_twenty_boots_in_a_row(lab, alice):
         shell.address()
         shell.run("ping -c1 -W10 192.0.2.1")
         alice.ssc(*(("shutdown", "-w") if boot % 4 < 2 else ("destroy",)), "vm")
-    eventually("everything to be given back", lambda: lab.holdings() == before, 30)
+    lab.await_holdings(before, 30)
     alice.ssc("volume", "delete", "counter")

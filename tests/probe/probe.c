@@ -4,6 +4,7 @@
  *
  *   xen-probe scan DOMID < TEXT   maps all its memory and looks for TEXT
  *   xen-probe calls DOMID         makes each call below, and prints how it ended
+ *   xen-probe overhead            counts the pages that are neither free nor a domain's
  *   xen-probe sleep               asks for ACPI S3, openly and disguised as power-off
  *
  * It runs unchanged on stock Xen, where it succeeds, so a refusal means something.
@@ -225,6 +226,27 @@ static int sleep_calls(void)
     return 0;
 }
 
+static int overhead(void)
+{
+    static xc_domaininfo_t domains[1024];
+    xc_physinfo_t host = {};
+    int count = xc_domain_getinfolist(xch, 0, sizeof(domains) / sizeof(*domains), domains);
+    int64_t pages;
+
+    if ( count < 0 || xc_physinfo(xch, &host) )
+    {
+        perror("overhead");
+        return 1;
+    }
+
+    pages = host.total_pages - host.free_pages;
+    while ( count-- )
+        pages -= domains[count].tot_pages;
+    printf("%lld\n", (long long)pages);
+
+    return 0;
+}
+
 int main(int argc, char **argv)
 {
     open_xen();
@@ -234,9 +256,11 @@ int main(int argc, char **argv)
         return scan(atoi(argv[2]));
     if ( argc == 3 && !strcmp(argv[1], "calls") )
         return calls(atoi(argv[2]));
+    if ( argc == 2 && !strcmp(argv[1], "overhead") )
+        return overhead();
     if ( argc == 2 && !strcmp(argv[1], "sleep") )
         return sleep_calls();
 
-    fputs("usage: xen-probe scan DOMID < TEXT | calls DOMID | sleep\n", stderr);
+    fputs("usage: xen-probe scan DOMID < TEXT | calls DOMID | overhead | sleep\n", stderr);
     return 2;
 }

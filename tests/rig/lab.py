@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from ssc_lab.disks import extents
 
@@ -123,20 +124,37 @@ class Lab:
             return any(disk.find(text.encode(), *part) >= 0 for part in extents(file.fileno()))
 
     def holdings(self):
-        """All that a domain could leave behind, as far as Sdom0 can tell."""
         script = (
-            "xl list | awk 'NR > 1 { print $2 }'; xl info free_memory; "
+            "./xen-probe overhead; xl list | awk 'NR > 1 { print $2 }'; "
             "xenstore-ls -f /local/domain/0 | grep -E '/(vbd|vif)/|/link/' | cut -d= -f1; "
             "losetup -l; ls /sys/class/net"
         )
-        return self.root(script).stdout
+        pages, *things = self.root(script).stdout.splitlines()
+        return Holdings(int(pages), frozenset(things))
 
     def await_holdings(self, before, seconds=60):
         with contextlib.suppress(AssertionError):
-            eventually("Sdom0 to let go", lambda: self.holdings() == before, seconds)
-        now = self.holdings()
-        changes = set(now.splitlines()) ^ set(before.splitlines())
-        assert now == before, f"Sdom0's holdings differ in {changes}"
+            eventually("Sdom0 to let go", lambda: not self.holdings().changes(before), seconds)
+        changes = self.holdings().changes(before)
+        assert not changes, f"Sdom0's holdings differ in {changes}"
+
+
+class Holdings(NamedTuple):
+    """All that a domain could leave behind, as far as Sdom0 can tell.
+
+    Free memory would mislead: domB and Udom0 give up pages of their own to map rings.
+    """
+
+    xen_pages: int
+    things: frozenset
+
+    # Xen's heap and caches move by about ten pages.
+    SLACK = 64
+
+    def changes(self, before):
+        grown = self.xen_pages - before.xen_pages
+        memory = {f"{grown} of Xen's pages"} if abs(grown) > self.SLACK else set()
+        return memory | (self.things ^ before.things)
 
 
 def outcomes(probe_output):

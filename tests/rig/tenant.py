@@ -84,7 +84,7 @@ class Tenant:
         """`Lab.holdings` with the tenant's bridge, which comes with its first vif and stays."""
         self.create("first", "-p", vif=[""])
         self.ssc("destroy", "first")
-        eventually("Sdom0 to let go", lambda: "vif" not in self.lab.holdings())
+        eventually("Sdom0 to let go", lambda: "vif" not in str(self.lab.holdings().things))
         return self.lab.holdings()
 
     def volume_file(self, name):
