@@ -79,6 +79,6 @@ def test_a_flood_of_domb_xenstore_and_a_console_starves_nobody(alice, bob, tmp_p
         finally:
             over.set()
     assert all(pesterer.result() for pesterer in pesterers)
-    assert bob.ssc("dmesg", "flood").stdout.strip()[-500:] == "0" * 500
+    assert "0" * 1000 in bob.ssc("dmesg", "flood").stdout[-2100:]
     print(f"a boot took {alone:.0f} s alone and {flooded:.0f} s beside the flood")
     assert flooded < 6 * alone

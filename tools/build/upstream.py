@@ -45,7 +45,7 @@ SMALL_KERNEL = script_step(
 )
 SERVICE_KERNEL = script_step(
     "service-kernel",
-    "the kernel of the SDs, about 12 minutes",
+    "the kernel of the SDs, about 8 minutes",
     "tools/kernel/build.sh service",
     *("tools/kernel/*.config", "tools/kernel/patches/*"),
     needs=(_LINUX_SOURCE,),

@@ -53,8 +53,9 @@ static const rights_t finish_seal = {
 };
 
 static const rights_t hand_over = {
-    [SECCLASS_DOMAIN] = DOMAIN__UNPAUSE,
-    [SECCLASS_SSC]    = SSC__LATCH,
+    [SECCLASS_DOMAIN]  = DOMAIN__UNPAUSE,
+    [SECCLASS_DOMAIN2] = DOMAIN2__SETSCHEDULER,
+    [SECCLASS_SSC]     = SSC__LATCH,
 };
 
 static const rights_t observe = {

@@ -9,7 +9,7 @@ use ssc_builder::Builder;
 use ssc_builder::kernel::Kernel;
 use ssc_crypto::PublicKey;
 use ssc_init::{DOMB_MIB, DOMB_VCPUS};
-use ssc_xen::{OfferedRing, Resources, Role, Store, Xen};
+use ssc_xen::{OfferedRing, Resources, Role, Share, Store, Xen};
 
 const RESOURCES: Resources = Resources {
     domid: None,
@@ -18,6 +18,8 @@ const RESOURCES: Resources = Resources {
     maptrack_frames: 64,
     event_channels: 1 << 14,
 };
+/// Every tenant waits for domB, so it counts as eight guests when the CPUs are busy.
+const SHARE: Share = Share { weight: 8 * 256, cap: 0 };
 const PATIENCE: Duration = Duration::from_secs(300);
 
 pub fn start(xen: &Xen) -> Result<(u16, PublicKey)> {
@@ -34,6 +36,7 @@ pub fn start(xen: &Xen) -> Result<(u16, PublicKey)> {
     let ring = OfferedRing::to(builder.domid()).context("cannot offer our xenstore ring")?;
     let cmdline = format!("{} -- {}", ssc_init::CMDLINE, ring.port);
     let domb = builder.seal(&cmdline, Role::DomB)?;
+    xen.set_share(domb, SHARE).context("cannot set its weight")?;
     xen.unpause(domb)?;
 
     let started = Instant::now();
