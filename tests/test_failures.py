@@ -81,7 +81,7 @@ def test_a_quota(lab, create):
 def test_a_cached_kernel_changed_on_sdom0s_disk(lab, alice, create):
     size = (GUEST / "vmlinuz").stat().st_size
     change = "printf changed | dd of=$file bs=1 seek=5000000 conv=notrunc"
-    lab.root(f"for file in $(find /var/lib/ssc/storage -size {size}c); do {change}; done")
+    lab.root(f"for file in $(find {alice.storage()} -size {size}c); do {change}; done")
     error = create()
     assert "the cached kernel on the host's disk is not yours" in error
     assert "image-changed" in error

@@ -87,10 +87,14 @@ class Tenant:
         eventually("Sdom0 to let go", lambda: "vif" not in str(self.lab.holdings().things))
         return self.lab.holdings()
 
+    def storage(self):
+        """The folder in which Sdom0 keeps this tenant's files."""
+        (tenant,) = (t for t in self.lab.sscadm("tenant list") if t["name"] == self.name)
+        return f"/var/lib/ssc/storage/{tenant['id']}"
+
     def volume_file(self, name):
         """Its path in Sdom0."""
-        (tenant,) = (t for t in self.lab.sscadm("tenant list") if t["name"] == self.name)
-        return f"/var/lib/ssc/storage/{tenant['id']}/volumes/{name}"
+        return f"{self.storage()}/volumes/{name}"
 
     def delete_volumes(self):
         for volume in self.json("volume", "list"):
