@@ -22,6 +22,7 @@ def test_a_harmless_rule_compiles():
         "allow sdom0_t udom0_t:domain getvcpucontext;",
         "allow sdom0_t building_t:ssc load;",
         "allow sdom0_t domb_t:domain pause;",
+        "allow sdom0_t domb_t:domain2 setscheduler;",
         "allow sdom0_t security_t:security load_policy;",
         "allow sdom0_t xen_t:xen kexec;",
         "allow domb_t udomu_t:hvm gethvmc;",
