@@ -123,11 +123,12 @@ impl Plugged {
     pub fn serve(
         mut self,
         agent: &Agent,
+        slot: u16,
         pipe: &Pipe,
         withdrawal: impl FnOnce(),
     ) -> io::Result<()> {
         // It may have been withdrawn already, and its backend be a later pipe's.
-        if ssc_sd::pipes(&agent.store)?.values().any(|listed| listed == pipe) {
+        if ssc_sd::pipe(&agent.store, slot)?.as_ref() == Some(pipe) {
             let _ = self.connect(agent, pipe);
         }
         let (withdrawn, stdin) = (AtomicBool::new(false), self.program.stdin.take());

@@ -37,15 +37,19 @@ pub fn targets() -> io::Result<Vec<Target>> {
     Ok(store.list("/local/domain")?.iter().filter_map(target).collect())
 }
 
-/// The devices that pass through this SD, by their slots.
+/// The devices that pass through this SD, by their slots. Each costs a paced xenstore request.
 pub fn pipes(store: &Store) -> io::Result<BTreeMap<u16, Pipe>> {
     let mut pipes = BTreeMap::new();
     for slot in store.list(ssc_init::PIPES_NODE)? {
-        if let Some(text) = store.read(&format!("{}/{slot}", ssc_init::PIPES_NODE))? {
-            pipes.insert(slot.parse().map_err(io::Error::other)?, serde_json::from_str(&text)?);
-        }
+        let slot = slot.parse().map_err(io::Error::other)?;
+        pipes.extend(pipe(store, slot)?.map(|pipe| (slot, pipe)));
     }
     Ok(pipes)
+}
+
+pub fn pipe(store: &Store, slot: u16) -> io::Result<Option<Pipe>> {
+    let text = store.read(&format!("{}/{slot}", ssc_init::PIPES_NODE))?;
+    Ok(text.as_deref().map(serde_json::from_str).transpose()?)
 }
 
 /// Returns once the agent has queued it.

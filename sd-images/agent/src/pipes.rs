@@ -76,7 +76,7 @@ impl Pipes {
     fn hold(&self, agent: &Agent, slot: u16, pipe: &Pipe) -> io::Result<()> {
         let held = format!("{HELD_NODE}/{slot}");
         agent.store.write(&held, "")?;
-        if ssc_sd::pipes(&agent.store)?.get(&slot) == Some(pipe) {
+        if ssc_sd::pipe(&agent.store, slot)?.as_ref() == Some(pipe) {
             self.serve(agent, slot, pipe)?;
         }
         agent.store.remove(&held)
@@ -93,7 +93,7 @@ impl Pipes {
             match hook::start(agent, slot, pipe, &ends) {
                 Ok(plugged) => {
                     self.set(pipe, State::Serving);
-                    return plugged.serve(agent, pipe, || drop(self.wait_while(is_wanted)));
+                    return plugged.serve(agent, slot, pipe, || drop(self.wait_while(is_wanted)));
                 }
                 // A parcel that came meanwhile may be the one that it lacked.
                 Err(_) if lock(&self.table).parcels != parcels => {}

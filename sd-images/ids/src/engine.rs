@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
@@ -17,6 +18,8 @@ use crate::rules::Rule;
 
 pub const RULES: &str = "/run/ids.rules";
 const DRAFT: &str = "/run/draft.rules";
+/// xenstore is paced, and whoever sends packets sets the rate of events.
+const PIPES_KEPT: Duration = Duration::from_secs(1);
 
 pub struct Engine {
     process: Child,
@@ -112,6 +115,7 @@ fn write(file: &str, rules: &[Rule]) -> Result<()> {
 /// Makes an alert of each event that Suricata writes to this connection.
 pub fn report(events: UnixStream) -> Result<()> {
     let store = Store::open()?;
+    let (mut pipes, mut listed) = (ssc_sd::pipes(&store)?, Instant::now());
     for line in BufReader::new(events).split(b'\n') {
         let event: Value = serde_json::from_str(&String::from_utf8_lossy(&line?))?;
         let (rule, word) =
@@ -124,7 +128,9 @@ pub fn report(events: UnixStream) -> Result<()> {
         let (sid, message, protocol) =
             (&rule["signature_id"], word(&rule["signature"]), word(&event["proto"]));
         let text = format!("[{sid}] {message}: {protocol} {} -> {}{fate}", end("src"), end("dest"));
-        let pipes = ssc_sd::pipes(&store)?;
+        if listed.elapsed() > PIPES_KEPT {
+            (pipes, listed) = (ssc_sd::pipes(&store)?, Instant::now());
+        }
         let at = |field: &str| {
             pipes
                 .values()
