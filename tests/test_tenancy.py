@@ -50,6 +50,23 @@ def test_only_the_tenant_adds_and_removes_administrators(lab, alice, tmp_path):
     alice.destroy_all()
 
 
+def boot_with(tenant, probe, folder):
+    """The shell of a VM that is named after the probe, and has it in its root folder."""
+    shutil.copy(BUILD / "probe" / probe, folder)
+    shell = tenant.boot(probe, disk=[f"{folder}/{probe},raw,xvda,r"])
+    shell.run(f"cat /dev/xvda >/{probe}; chmod +x /{probe}")
+    return shell
+
+
+@pytest.mark.full
+def test_watch_events_count_towards_a_guests_use_of_xenstore(bob, tmp_path):
+    burst, rate, seconds = 6000, 200, 30
+    events = int(boot_with(bob, "watcher", tmp_path).run(f"/watcher {seconds}"))
+    print(f"{events} events in {seconds} s")
+    assert burst < events < burst + rate * (seconds + 2)
+    bob.destroy_all()
+
+
 @pytest.mark.full
 def test_a_flood_of_domb_xenstore_and_a_console_starves_nobody(alice, bob, tmp_path):
     def seconds_to_boot():
@@ -64,9 +81,7 @@ def test_a_flood_of_domb_xenstore_and_a_console_starves_nobody(alice, bob, tmp_p
             count += bob.ssc("dmesg", "flood", check=False).returncode == 0
         return count
 
-    (tmp_path / "flood").write_bytes((BUILD / "probe/flood").read_bytes())
-    shell = bob.boot("flood", disk=[f"{tmp_path}/flood,raw,xvda,r"])
-    shell.run("cat /dev/xvda >/flood; chmod +x /flood")
+    shell = boot_with(bob, "flood", tmp_path)
     alone = seconds_to_boot()
     shell.type("/flood 600")
     shell.expect("0{1000}")

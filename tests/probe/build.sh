@@ -8,7 +8,7 @@ compile() {
         -lxenforeignmemory -lxendevicemodel -lxentoollog -lxentoolcore
 }
 compile probe xen-probe -static
-for name in fuzz frames flood; do
+for name in fuzz frames flood watcher; do
     compile "$name" "$name" -static
 done
 compile holder holder
