@@ -58,9 +58,10 @@ impl Domain {
         let claim;
         let mut builder = empty;
         let domid = builder.domid();
+        let (stage, has_agent) = (State::Building, plan.agent.is_some());
+        let entry =
+            Entry { tenant, role, has_agent, memory_mib, vcpus, stage, signal: Arc::clone(signal) };
         let signal = Arc::clone(signal);
-        let stage = State::Building;
-        let entry = Entry { tenant, role, memory_mib, vcpus, stage, signal: Arc::clone(&signal) };
         host.domains.add(domid, entry)?;
         claim = Claim { host, tenant: plan.tenant, domid };
 

@@ -51,7 +51,8 @@ fn answer(host: &'static Host, call: Call<FromNode>, stream: &mut UnixStream) ->
         }
         FromNode::Drain { grace_seconds } => {
             host.domains.close();
-            let is_vm = |entry: &Entry| entry.role != Role::Udom0;
+            // A guest needs its SDs until it is off, and an agent has nothing of its own to flush.
+            let is_vm = |entry: &Entry| entry.role != Role::Udom0 && !entry.has_agent;
             for (domid, _) in host.domains.snapshot().iter().filter(|(_, entry)| is_vm(entry)) {
                 host.domains.ask(host, *domid, "poweroff")?;
             }

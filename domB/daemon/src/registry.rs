@@ -74,6 +74,7 @@ impl AsFd for Signal {
 pub struct Entry {
     pub tenant: TenantId,
     pub role: Role,
+    pub has_agent: bool,
     pub memory_mib: u32,
     pub vcpus: u32,
     /// `Building`, `Running` (paused or not) or `Stopping`.
