@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from conformance.stock import take_controls
-from rig.lab import BUILD, Lab
+from rig.lab import BUILD, Lab, built
 from rig.tenant import Tenant
 
 # Only one lab runs at a time, the demo meets a fresh host, and power cuts come last.
@@ -64,6 +64,12 @@ def lab():
         yield ready(Lab(Path(folder)))
     else:
         yield from running_lab()
+
+
+@pytest.fixture(scope="module")
+def equipped():
+    """The settings of a BusyBox guest that also has fio, strace and cryptsetup."""
+    return {"ramdisk": str(built("equipped-guest") / "initrd"), "memory": 512}
 
 
 def logged_in(lab, name):

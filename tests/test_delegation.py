@@ -230,7 +230,7 @@ def test_random_hypercalls_harm_neither_xen_nor_another_domain(lab, alice, web, 
     fuzz = ["sd", "call", "tools", "fuzz", calls, calls, *domids]
     web.run("(while sleep 0.1; do :; done) & :")
     successes = dict(line.split() for line in alice.ssc(*fuzz, timeout=1800).stdout.splitlines())
-    assert len(successes) == 9 and all(int(count) > 0 for count in successes.values()), successes
+    assert len(successes) == 10 and all(int(count) > 0 for count in successes.values()), successes
     alice.ssc("revoke", "tools", "web")
     web.run("kill $!; /bin/true")
     assert [(d["domid"], d["state"]) for d in lab.sscadm("list")] == [

@@ -7,14 +7,9 @@ import shlex
 
 import pytest
 
-from rig.lab import GUEST, built, run, tool
+from rig.lab import GUEST, run, tool
 
 pytestmark = pytest.mark.full
-
-
-@pytest.fixture(scope="module")
-def equipped():
-    return {"ramdisk": str(built("equipped-guest") / "initrd"), "memory": 512}
 
 
 @pytest.fixture(autouse=True)

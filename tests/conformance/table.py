@@ -69,7 +69,7 @@ allow(
 )
 
 # Delegation, and what each right gives.
-allow(TENANT_OWNS, ssc="grant revoke")
+allow(TENANT_OWNS, ssc="grant revoke posts trap/vacant")
 allow(
     TENANT_OWNS | holding(),
     ssc="holders",
@@ -89,6 +89,7 @@ allow(
     hvm="get_param/ring",
     memory="populate_physmap/ring add_to_physmap_batch/ring decrease_reservation/ring",
     evtchn="bind_interdomain/ring",
+    ssc="trap event",
 )
 
 # Devices and links. Either end of a channel may offer the port.

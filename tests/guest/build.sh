@@ -1,7 +1,7 @@
 #!/bin/bash
-# Makes /out/initrd: the BusyBox guest, with Debian's fio, cryptsetup and dm-crypt.
+# Makes /out/initrd: the BusyBox guest, with Debian's fio, strace, cryptsetup and dm-crypt.
 tree=/tmp/tree
-tools/build/copy-programs.sh /in/guest-packages "$tree" /usr/bin/fio /usr/sbin/cryptsetup
+tools/build/copy-programs.sh /in/guest-packages "$tree" /usr/bin/{fio,strace} /usr/sbin/cryptsetup
 rm "$tree"/{bin,sbin}
 tools/build/copy-modules.sh "$tree/modules" dm-crypt xts ecb
 tools/build/pack-initramfs.sh "$tree" /tmp/tools

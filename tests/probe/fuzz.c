@@ -77,7 +77,7 @@ static long ssc(void)
 {
     struct xen_ssc_op *op = noise(argument, sizeof(*op));
 
-    op->cmd = XEN_SSC_status + below(10);
+    op->cmd = XEN_SSC_status + below(13);
     op->domid = domain();
     op->pad = !below(32);
     if ( op->cmd == XEN_SSC_grant || op->cmd == XEN_SSC_revoke )
@@ -99,6 +99,20 @@ static long copy(void)
             .buffer = pointer(), .vcpu = ANY(0, 0, 0, number()), .flags = below(9),
         },
     };
+
+    return xsm_op(op);
+}
+
+static long trap(void)
+{
+    struct xen_ssc_op *op = argument;
+
+    *op = (struct xen_ssc_op){ .cmd = ANY(XEN_SSC_trap, XEN_SSC_event), .domid = domain() };
+    if ( op->cmd == XEN_SSC_trap )
+        op->u.trap = (struct xen_ssc_trap){
+            ANY(DOMID_SELF, DOMID_SELF, DOMID_INVALID, domain()), { below(3), below(3) } };
+    else
+        op->u.fetch = (struct xen_ssc_fetch){ pointer(), ANY(0, 0, XEN_SSC_NO_VCPU, number()), 0 };
 
     return xsm_op(op);
 }
@@ -271,7 +285,7 @@ int main(int argc, char **argv)
         unsigned long successes;
     } kinds[] = {
         KIND(ssc), KIND(copy), KIND(domctl), KIND(list), KIND(param),
-        KIND(map), KIND(unmap), KIND(reserve), KIND(reply),
+        KIND(map), KIND(unmap), KIND(reserve), KIND(reply), KIND(trap),
     };
     size_t size = SCRATCH_PAGES * XC_PAGE_SIZE;
     void *room = mmap(NULL, 1 << 30, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -54,10 +54,10 @@ def _patched_image(name: str) -> Step:
     return _remade(IMAGE, name, domb=_PROBED_DOMB, xen=xen)
 
 
-_GUEST_PACKAGES = package_step("guest-packages", "fio and cryptsetup", "tests/guest/packages.txt")
+_GUEST_PACKAGES = package_step("guest-packages", "the tests' tools", "tests/guest/packages.txt")
 _EQUIPPED_GUEST = script_step(
     "equipped-guest",
-    "the guest with fio and cryptsetup",
+    "the guest with fio, strace and cryptsetup",
     "tests/guest/build.sh",
     *(f"tools/build/{name}.sh" for name in ("copy-programs", "copy-modules", "pack-initramfs")),
     needs=(KERNEL, GUEST, _GUEST_PACKAGES),

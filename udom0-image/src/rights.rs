@@ -6,8 +6,8 @@ use rustix::io::Errno;
 use ssc_init::lock;
 use ssc_proto::domb::{FromUdom0, Parties, Role};
 use ssc_proto::tenant::{Delegation, Vm};
-use ssc_proto::{Fault, RequestId, Rights};
-use ssc_xen::Holding;
+use ssc_proto::{Fault, Name, RequestId, Right, Rights};
+use ssc_xen::{Holding, Monitor, Post};
 
 use crate::Udom0;
 
@@ -23,7 +23,15 @@ pub fn change(udom0: &Udom0, id: RequestId, asked: Delegation, add: bool) -> Res
     let Parties { before, after, domids } = tell_domb(asked.clone(), add)?;
     let Some((sd, vm)) = domids.filter(|_| !asked.rights.is_empty()) else { return Ok(after) };
     let holding = Holding { holder: sd.0, rights: asked.rights.bits() };
-    match if add { udom0.xen.grant(vm.0, holding) } else { udom0.xen.revoke(vm.0, holding) } {
+    let grant = || {
+        let is_new_monitor = after.without(before).contains(Right::Monitor);
+        let post = if is_new_monitor { stock_post(udom0, id, &asked.sd)? } else { None };
+        udom0.xen.grant(vm.0, holding)?;
+        let posted = post.map(|post| udom0.xen.set_post(vm.0, Monitor::Domain(sd.0), post));
+        let gained = Holding { rights: after.without(before).bits(), ..holding };
+        posted.unwrap_or(Ok(())).or_else(|error| udom0.xen.revoke(vm.0, gained).and(Err(error)))
+    };
+    match if add { grant() } else { udom0.xen.revoke(vm.0, holding) } {
         Err(error) if !is_gone(&error) => {
             if add {
                 let _: Parties =
@@ -33,6 +41,12 @@ pub fn change(udom0: &Udom0, id: RequestId, asked: Delegation, add: bool) -> Res
         }
         _ => Ok(after),
     }
+}
+
+/// A stock monitor's traps are set with its right, so that it misses nothing while it boots.
+fn stock_post(udom0: &Udom0, id: RequestId, sd: &Name) -> io::Result<Option<Post>> {
+    let stock = udom0.find(id, sd).map_err(io::Error::other)?.stock;
+    Ok(stock.filter(|name| name.as_str() == "syscall").map(|_| Post::needed(Post::SYSCALL)))
 }
 
 pub fn list(udom0: &Udom0, id: RequestId) -> Result<Vec<Delegation>, Fault> {

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 use ssc_link::{Link, Socket, splice};
-use ssc_proto::domb::FromUdom0;
+use ssc_proto::domb::{FromUdom0, Role};
 use ssc_proto::node::{Action, Event};
 use ssc_proto::tenant::Request;
 use ssc_proto::wire::{self, Call, reply};
 use ssc_proto::{Cause, Fault, Name, RequestId, node, sd};
+use ssc_xen::{Monitor, Post};
 
 use crate::tls::Caller;
 use crate::{Udom0, dump, rights};
@@ -31,7 +32,7 @@ pub fn serve(udom0: &Udom0, node: &Link, relayed: UnixStream) -> Result<(), Faul
     let Call { id, op, .. } = wire::accept(&mut caller)?;
     let action = match op {
         Request::Pause { .. } => Action::Pause,
-        Request::Unpause { .. } => Action::Unpause,
+        Request::Unpause { .. } | Request::Unmonitor { .. } => Action::Unpause,
         Request::Administrators(_) => Action::Administrators,
         _ => Action::Service,
     };
@@ -61,6 +62,13 @@ impl Session<'_> {
             }
             Request::Pause { name } => self.set_paused(&name, Action::Pause)?,
             Request::Unpause { name } => self.set_paused(&name, Action::Unpause)?,
+            Request::Unmonitor { name } => {
+                let (vm, domid) = udom0.find_live(id, &name)?;
+                if vm.role == Role::UdomU {
+                    udom0.xen.set_post(domid.0, Monitor::Vacant, Post::default())?;
+                }
+                self.set_paused(&name, Action::Unpause)?;
+            }
             Request::Grant(asked) => reply(to, &rights::change(udom0, id, asked, true)?)?,
             Request::Revoke(asked) => reply(to, &rights::change(udom0, id, asked, false)?)?,
             Request::Grants => reply(to, &rights::list(udom0, id)?)?,

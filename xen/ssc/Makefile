@@ -10,6 +10,8 @@ obj-y += platform.o
 obj-y += scrub.o
 obj-y += seal.o
 obj-y += sleep.o
+obj-y += syscall.o
+obj-y += trap.o
 
 # This folder is built inside FLASK's, and shares its generated headers.
 CFLAGS-y += -iquote $(objtree)/xsm/flask/include

@@ -51,7 +51,7 @@ bool ssc_paused_by_holder(const struct domain *d)
         if ( ACCESS_ONCE(h->pauses) )
             return true;
 
-    return false;
+    return ACCESS_ONCE(d->ssc.vacancies);
 }
 
 int ssc_list_holders(const struct domain *d, struct xen_ssc_holders *out)
@@ -120,6 +120,7 @@ static int revoke(struct domain *holder, struct domain *d, unsigned int rights)
     if ( !(h->rights & XEN_SSC_RIGHT_monitor) )
     {
         ssc_dismiss_monitor(holder, d);
+        ssc_leave_post(holder, d);
         if ( h->pauses )
             domain_unpause(d);
         h->pauses = 0;

@@ -244,4 +244,5 @@ void ssc_domain_free(struct domain *d)
         clear_page(d->ssc.ring.page);
 
     FREE_XENHEAP_PAGE(d->ssc.ring.page);
+    ssc_free_posts(d);
 }

@@ -68,6 +68,30 @@ static int status(const struct domain *d, struct xen_ssc_status *out)
     return 0;
 }
 
+static int dispatch_locked(struct domain *d, struct xen_ssc_op *op)
+{
+    switch ( op->cmd )
+    {
+    case XEN_SSC_seal:
+        return ssc_seal(d, &op->u.seal);
+
+    case XEN_SSC_grant:
+    case XEN_SSC_revoke:
+        return ssc_delegate(d, &op->u.grant, op->cmd == XEN_SSC_grant);
+
+    case XEN_SSC_holders:
+        return ssc_list_holders(d, &op->u.holders);
+
+    case XEN_SSC_trap:
+        return ssc_trap(d, &op->u.trap);
+
+    case XEN_SSC_posts:
+        return ssc_list_posts(d, &op->u.posts);
+    }
+
+    return -EOPNOTSUPP;
+}
+
 static int locked(struct domain *d, struct xen_ssc_op *op, uint32_t perm)
 {
     int rc = ssc_authorise(d, perm);
@@ -78,13 +102,8 @@ static int locked(struct domain *d, struct xen_ssc_op *op, uint32_t perm)
     if ( !domctl_lock_acquire() )
         return -ERESTART;
 
-    /* Asked again under the lock, since a seal changes the answer. */
-    if ( perm == SSC__SEAL )
-        rc = ssc_authorise(d, perm) ?: ssc_seal(d, &op->u.seal);
-    else if ( perm == SSC__HOLDERS )
-        rc = ssc_list_holders(d, &op->u.holders);
-    else
-        rc = ssc_delegate(d, &op->u.grant, perm == SSC__GRANT);
+    /* Asked again under the lock, since a seal or a revocation changes it. */
+    rc = ssc_authorise(d, perm) ?: dispatch_locked(d, op);
 
     domctl_lock_release();
 
@@ -118,6 +137,17 @@ static int dispatch(struct domain *d, struct xen_ssc_op *op)
 
     case XEN_SSC_copy:
         return ssc_copy(d, &op->u.copy);
+
+    case XEN_SSC_trap:
+        return locked(d, op, op->u.trap.monitor == DOMID_SELF ? SSC__MONITOR
+                                                              : SSC__GRANT);
+
+    case XEN_SSC_posts:
+        return locked(d, op, SSC__GRANT);
+
+    case XEN_SSC_event:
+        return ssc_authorise(d, SSC__MONITOR) ?:
+               ssc_fetch_event(d, &op->u.fetch);
     }
 
     return -EOPNOTSUPP;
@@ -150,7 +180,8 @@ long ssc_xsm_op(XEN_GUEST_HANDLE_PARAM(void) arg)
     rcu_unlock_domain(d);
 
     if ( (op.cmd == XEN_SSC_status || op.cmd == XEN_SSC_load ||
-          op.cmd == XEN_SSC_holders || op.cmd == XEN_SSC_copy) &&
+          op.cmd == XEN_SSC_holders || op.cmd == XEN_SSC_copy ||
+          op.cmd == XEN_SSC_posts) &&
          copy_to_guest(arg, &op, 1) )
         return -EFAULT;
 

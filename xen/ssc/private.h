@@ -66,4 +66,13 @@ int ssc_seal(struct domain *d, const struct xen_ssc_seal *seal);
 /* sleep.c */
 int ssc_withhold_sleep(struct domain *d);
 
+/* trap.c */
+void ssc_raise(struct xen_ssc_event *event);
+int ssc_fetch_event(struct domain *d, const struct xen_ssc_fetch *fetch);
+void ssc_free_posts(struct domain *d);
+/* These need the domctl lock. */
+int ssc_trap(struct domain *d, const struct xen_ssc_trap *request);
+int ssc_list_posts(const struct domain *d, struct xen_ssc_posts *out);
+void ssc_leave_post(const struct domain *monitor, struct domain *d);
+
 #endif /* XSM__FLASK__SSC__PRIVATE_H */

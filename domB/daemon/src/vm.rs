@@ -16,7 +16,7 @@ use ssc_proto::node;
 use ssc_proto::spec::{Action, Boot, Measurement, Service, Spec};
 use ssc_proto::tenant::{self, Death, Lease, State};
 use ssc_proto::{Cause, DomId, Fault, Name, RequestId};
-use ssc_xen::Shutdown;
+use ssc_xen::{Monitor, Post, Shutdown};
 
 use crate::console::Terminal;
 use crate::domain::{Domain, End};
@@ -118,6 +118,7 @@ impl Vm {
             short_lives = if born.elapsed() < SHORT_LIFE { short_lives + 1 } else { 0 };
             // Its domid must not be used once Xen can give it to another.
             self.update(|status| status.phase = Phase::Stopping);
+            let posts = if self.role() == Role::UdomU { host.xen.posts(domid) } else { Ok(vec![]) };
             drop(domain);
 
             let (death, action) = match self.signal.stopped().map_or(end, End::Stopped) {
@@ -141,6 +142,11 @@ impl Vm {
             self.update(|s| *s = Status { phase: Phase::Building, restarts: s.restarts + 1 });
             let restarted = self.boot(host, id).and_then(|domain| {
                 if self.signal.stopped().is_none() {
+                    // It stays paused until its monitors have set their traps again.
+                    for post in posts?.into_iter().filter(|post| !post.is_optional()) {
+                        let vacancy = Post::needed(post.traps);
+                        host.xen.set_post(domain.domid(), Monitor::Vacant, vacancy)?;
+                    }
                     self.plan.tenant.delegations.carry_over(host, self)?;
                     host.xen.unpause(domain.domid())?;
                 }

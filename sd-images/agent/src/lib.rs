@@ -1,5 +1,6 @@
 //! What a service can ask of its domain: which VMs it watches or serves, and to alert its tenant.
 
+pub mod daemon;
 pub mod plug;
 
 use std::collections::BTreeMap;

@@ -3,22 +3,22 @@
 mod engine;
 mod rules;
 
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, thread};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use ssc_proto::wire;
+use ssc_sd::daemon::{listen, reach};
 
 use engine::Engine;
 
 const REQUESTS: &str = "/run/ids-requests";
 /// As in suricata.yaml.
 const EVENTS: &str = "/run/ids-events";
-const TICK: Duration = Duration::from_millis(200);
+const TICK: Duration = Duration::from_secs(1);
 
 fn main() -> ExitCode {
     let configuring = env::args().next().is_some_and(|name| name.ends_with("configure"));
@@ -26,15 +26,9 @@ fn main() -> ExitCode {
 }
 
 fn configure() -> Result<()> {
-    let attempt = |_| UnixStream::connect(REQUESTS).inspect_err(|_| thread::sleep(TICK)).ok();
-    let mut daemon = (0..300).find_map(attempt).context("the daemon is not running")?;
+    let mut daemon = reach(REQUESTS)?;
     wire::send(&mut daemon, &env::current_dir()?)?;
     wire::receive::<Result<(), String>>(&mut daemon)?.map_err(|why| anyhow!(why))
-}
-
-fn listen(path: &str) -> Result<UnixListener> {
-    let _ = fs::remove_file(path);
-    Ok(UnixListener::bind(path)?)
 }
 
 fn run() -> Result<()> {
@@ -56,7 +50,7 @@ fn run() -> Result<()> {
         requests.incoming().flatten().try_for_each(|caller| arrived.send(caller))
     });
     loop {
-        match arrivals.recv_timeout(5 * TICK) {
+        match arrivals.recv_timeout(TICK) {
             Err(RecvTimeoutError::Timeout) => {}
             caller => {
                 let mut caller = caller?;

@@ -25,6 +25,14 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn find(memory: &mut dyn Memory) -> Result<Self> {
+        Self::find_with(memory, |_, _| Ok(())).map(|(kernel, ())| kernel)
+    }
+
+    /// `more` looks up what else is wanted, while the tables are at hand.
+    pub(crate) fn find_with<T>(
+        memory: &mut dyn Memory,
+        more: impl FnOnce(&Symbols, &Btf) -> Result<T>,
+    ) -> Result<(Self, T)> {
         let image = locate::image(memory)?;
         let mut space = Space::new(memory, image.paging);
         let rodata = image.rodata(&mut space)?;
@@ -53,7 +61,7 @@ impl Kernel {
         if space.u32(kernel.globals.system_state)? < kernel.constants.system_running {
             return Err(Error::Booting);
         }
-        Ok(kernel)
+        Ok((kernel, more(&symbols, &btf)?))
     }
 
     pub(crate) fn space<'a>(&self, memory: &'a mut dyn Memory) -> Space<'a> {

@@ -96,6 +96,23 @@ looked_up!(Offsets: u64, Btf, offset {
     udp_head = "udp_hslot.head",
 });
 
+looked_up!(CallOffsets: u64, Btf, offset {
+    task_pid = "task_struct.pid",
+    task_mm = "task_struct.mm",
+    mm_program = "mm_struct.exe_file",
+    file_mount = "file.f_path.mnt",
+    file_dentry = "file.f_path.dentry",
+    mount_outer = "mount.mnt",
+    mount_root = "mount.mnt.mnt_root",
+    mount_parent = "mount.mnt_parent",
+    mount_point = "mount.mnt_mountpoint",
+    dentry_parent = "dentry.d_parent",
+    dentry_name = "dentry.d_name.name",
+    call_count = "syscall_metadata.nb_args",
+    call_types = "syscall_metadata.types",
+    call_names = "syscall_metadata.args",
+});
+
 looked_up!(Sizes: u64, Btf, size {
     connected_bucket = "inet_ehash_bucket",
     listening_bucket = "inet_listen_hashbucket",

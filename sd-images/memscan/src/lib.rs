@@ -9,6 +9,7 @@
 //! collection has a limit, and nothing is reported on one look.
 
 mod btf;
+mod calls;
 mod error;
 #[cfg(test)]
 mod fake;
@@ -28,6 +29,7 @@ mod tests;
 mod text;
 mod walk;
 
+pub use calls::{Caller, Calls, Parameter};
 pub use error::{Error, Result};
 pub use kernel::Kernel;
 pub use memory::Memory;

@@ -5,7 +5,11 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use ssc_xen::GuestMemory;
+
 use crate::{Error, Result};
+
+const MAX_RAM_RANGES: usize = 1 << 16;
 
 /// Guest-physical memory.
 pub trait Memory {
@@ -13,6 +17,16 @@ pub trait Memory {
     fn read(&mut self, address: u64, into: &mut [u8]) -> io::Result<()>;
 
     fn ram(&mut self) -> io::Result<Vec<Range<u64>>>;
+}
+
+impl Memory for GuestMemory<'_> {
+    fn read(&mut self, address: u64, into: &mut [u8]) -> io::Result<()> {
+        self.read(address, into)
+    }
+
+    fn ram(&mut self) -> io::Result<Vec<Range<u64>>> {
+        self.ram(MAX_RAM_RANGES)
+    }
 }
 
 /// A raw image, in which an offset is an address.

@@ -166,6 +166,14 @@ impl<'a> Space<'a> {
         self.array(address).map(u64::from_le_bytes).map(Address)
     }
 
+    /// Up to its NUL, or `most` bytes.
+    pub fn string(&mut self, address: Address, most: u64) -> Result<Vec<u8>> {
+        (0..most)
+            .map(|index| self.array(address + index).map(|[byte]| byte))
+            .take_while(|byte| !matches!(byte, Ok(0)))
+            .collect()
+    }
+
     /// Bypasses the cache, with one call for each physically contiguous run. The caller bounds
     /// `length`.
     pub fn bulk(&mut self, address: Address, length: usize) -> Result<Vec<u8>> {

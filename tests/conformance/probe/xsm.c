@@ -65,6 +65,14 @@ SSC(load, .u.load = { TARGET_GFN(OVERWRITTEN) * PAGE_BYTES, 8, (uintptr_t)memset
 ROW(XEN_SSC_grant, "", ANY) { return UNDOING(rights(grant), rights(revoke)); }
 ROW(XEN_SSC_revoke, "", ANY) { rights(grant); return rights(revoke); }
 
+#define trap(monitor, traps) ssc(trap, .u.trap = { monitor, { traps } })
+#define try_trap(monitor) UNDOING(trap(monitor, XEN_SSC_TRAP_syscall), trap(monitor, 0))
+
+ROW(XEN_SSC_trap, "", ANY) { return try_trap(DOMID_SELF); }
+ROW(XEN_SSC_trap, "/vacant", ANY) { return try_trap(DOMID_INVALID); }
+SSC(posts)
+SSC(event, .u.fetch = { (uintptr_t)data, XEN_SSC_NO_VCPU })
+
 /* The target maps its memory to the same user addresses, and this page of it holds zeros. */
 static long copy(uint32_t flags, uint8_t fill)
 {

@@ -78,9 +78,7 @@ fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
         }
         Command::Dmesg(target) => vm::dmesg(&udom0()?, target.vm),
         Command::Pause(target) => vm::order(&udom0()?, target.vm, |name| Request::Pause { name }),
-        Command::Unpause(target) => {
-            vm::order(&udom0()?, target.vm, |name| Request::Unpause { name })
-        }
+        Command::Unpause { target, unmonitored } => vm::unpause(&udom0()?, target.vm, unmonitored),
         Command::Shutdown { target, wait } => {
             vm::stop(&udom0()?, target.vm, |name| VmOp::Shutdown { name, wait })
         }

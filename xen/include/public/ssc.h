@@ -67,13 +67,13 @@ struct xen_ssc_seal {
 #define XEN_SSC_RIGHT_kern_mem (1U << 0) /* Copy or map any frame, read-only. */
 #define XEN_SSC_RIGHT_user_mem (1U << 1) /* Copy by user virtual address. */
 #define XEN_SSC_RIGHT_vcpu     (1U << 2) /* Read registers. */
-#define XEN_SSC_RIGHT_monitor  (1U << 3) /* Pause, and take vm_events. */
+#define XEN_SSC_RIGHT_monitor  (1U << 3) /* Pause, trap, take vm_events. */
 #define XEN_SSC_RIGHT_write    (1U << 4) /* Alter what it can copy or monitor. */
 #define XEN_SSC_RIGHT_all      0x1fU
 
 /*
  * Add to, or take from, the rights of @holder over @domid.  Once a revoke has
- * returned, no mapping, pause or event ring that needed those rights is left.
+ * returned, no mapping, pause, trap or ring that needed those rights is left.
  * Rights end with either domain.  A grant fails with -ENOSPC beyond
  * XEN_SSC_MAX_HOLDERS.
  */
@@ -114,6 +114,67 @@ struct xen_ssc_copy {
 };
 
 /*
+ * Traps stop a vCPU of a UdomU until each monitor that set them has let it go.
+ * A monitor is a holder of XEN_SSC_RIGHT_monitor, and its traps are its post.
+ *
+ * Revocation ends a post.  The monitor's death leaves it vacant, unless it is
+ * XEN_SSC_POST_optional.  A domain with a vacant post is paused.  The next new
+ * post that has the same traps fills it, and gets the events that waited.
+ */
+#define XEN_SSC_TRAP_syscall (1U << 0)  /* After SYSCALL, before the kernel runs. */
+#define XEN_SSC_TRAP_all     0x1U
+
+struct xen_ssc_post {
+    uint16_t traps;
+    uint16_t flags;
+#define XEN_SSC_POST_optional (1U << 0)
+#define XEN_SSC_POST_vacant   (1U << 1) /* OUT */
+};
+
+/*
+ * Set the post of @monitor over @domid, or with no traps end it.  A monitor
+ * names itself as DOMID_SELF.  One that may grant rights can name any monitor,
+ * or DOMID_INVALID to add a vacant post or, with no traps, end all those.
+ * Fails with -ENOSPC beyond XEN_SSC_MAX_HOLDERS posts.
+ */
+#define XEN_SSC_trap 0x53534309
+struct xen_ssc_trap {
+    uint16_t monitor;
+    struct xen_ssc_post post;
+};
+
+/* List the posts over @domid, to one that may grant rights. */
+#define XEN_SSC_posts 0x5353430a
+struct xen_ssc_posts {
+    /* OUT.  An entry with no traps is unused. */
+    struct xen_ssc_post post[XEN_SSC_MAX_HOLDERS];
+};
+
+/*
+ * Let vCPU @release of @domid go, and fetch the event of the next that waits
+ * for the caller.  An event can be fetched until it is released.  The monitor
+ * gets VIRQ_MEM_EVENT for each new one.
+ */
+#define XEN_SSC_event 0x5353430b
+#define XEN_SSC_NO_VCPU 0xffffffffU
+struct xen_ssc_fetch {
+    uint64_t buffer;        /* The caller's address for a struct xen_ssc_event. */
+    uint32_t release;
+    uint32_t pad;
+};
+
+struct xen_ssc_event {
+    uint16_t trap;          /* Zero if none waits. */
+    uint16_t flags;
+#define XEN_SSC_EVENT_compat (1U << 0)  /* Not from 64-bit code. */
+    uint32_t vcpu;
+    /* As they were before the instruction. */
+    uint64_t rip, rsp, cr3, shadow_gs;
+    /* For a system call: rax, rdi, rsi, rdx, r10, r8 and r9. */
+    uint64_t data[11];
+};
+
+/*
  * HVM_PARAM_MONITOR_RING_PFN of every UdomU.  It is not in the guest's memory:
  * a monitor that maps it gets a page of Xen's, which the guest cannot reach.
  */
@@ -130,6 +191,9 @@ struct xen_ssc_op {
         struct xen_ssc_grant grant;
         struct xen_ssc_holders holders;
         struct xen_ssc_copy copy;
+        struct xen_ssc_trap trap;
+        struct xen_ssc_posts posts;
+        struct xen_ssc_fetch fetch;
         uint8_t size[56];
     } u;
 };

@@ -9,8 +9,10 @@
 #include <public/xen.h>
 #include <public/ssc.h>
 
+struct cpu_user_regs;
 struct domain;
 struct page_info;
+struct ssc_posts;
 struct vcpu;
 struct xen_domctl_monitor_op;
 struct xen_domctl_vm_event_op;
@@ -40,6 +42,9 @@ struct ssc_domain {
     /* Of a UdomU. */
     struct ssc_holding holdings[XEN_SSC_MAX_HOLDERS];
     struct ssc_ring ring;
+    struct ssc_posts *posts;    /* From its first trap on. */
+    uint16_t traps;             /* Of all its posts.  Changes only while paused. */
+    uint16_t vacancies;
     /* Of an SD: how far a preempted revocation has got. */
     unsigned long next_to_sweep;
 };
@@ -93,6 +98,10 @@ void ssc_scrub_host(void);
 /* sleep.c */
 bool ssc_is_sleep_port(unsigned int port);
 bool ssc_is_power_off(const struct xenpf_enter_acpi_sleep *request);
+
+/* syscall.c */
+#define ssc_traps_syscalls(d) ((d)->ssc.traps & XEN_SSC_TRAP_syscall)
+bool ssc_emulate_syscall(struct cpu_user_regs *regs);
 
 /* page_alloc.c */
 bool heap_is_scrubbed(void);

@@ -22,6 +22,10 @@ pub enum Request {
     Unpause {
         name: Name,
     },
+    /// As `Unpause`, and the VM waits no longer for the successors of its dead monitors.
+    Unmonitor {
+        name: Name,
+    },
     /// Adds to an SD's rights over a VM. Udom0 makes the hypercall itself. Replies the [`Rights`]
     /// that it now holds.
     Grant(Delegation),

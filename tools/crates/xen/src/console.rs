@@ -5,7 +5,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::*};
 
-use crate::ffi::{self, Handle, check, check_pointer};
+use crate::Events;
+use crate::ffi::{self, Handle, check_pointer};
 
 const CONSOLE_GRANT: u32 = 0;
 const READ_WRITE: i32 = 3;
@@ -47,8 +48,7 @@ impl Page {
 pub struct Console {
     grants: Handle,
     page: *mut u8,
-    events: Handle,
-    port: u32,
+    events: Events,
 }
 
 // SAFETY: the handles belong to no thread, and every method that uses them takes `&mut self`.
@@ -56,16 +56,14 @@ unsafe impl Send for Console {}
 
 impl Console {
     pub fn connect(domid: u16, guest_port: u32) -> io::Result<Self> {
-        let mut new = Self { grants: null_mut(), page: null_mut(), events: null_mut(), port: 0 };
+        let events = Events::connect(domid, guest_port)?;
+        let mut new = Self { grants: null_mut(), page: null_mut(), events };
         // SAFETY: each handle is checked before it is used, and null loggers select the default.
         unsafe {
             new.grants = check_pointer(ffi::xengnttab_open(null_mut(), 0))?;
             let page =
                 ffi::xengnttab_map_grant_ref(new.grants, domid.into(), CONSOLE_GRANT, READ_WRITE);
             new.page = check_pointer(page)?;
-            new.events = check_pointer(ffi::xenevtchn_open(null_mut(), 0))?;
-            new.port =
-                check(ffi::xenevtchn_bind_interdomain(new.events, domid.into(), guest_port))?;
         }
         Ok(new)
     }
@@ -76,26 +74,20 @@ impl Console {
         let page = unsafe { &*self.page.cast::<Page>() };
         let (taken, output) = (page.put_input(input), page.take_output());
         if taken > 0 || !output.is_empty() {
-            // SAFETY: the handle is open.
-            unsafe { ffi::xenevtchn_notify(self.events, self.port) };
+            self.events.notify();
         }
         (taken, output)
     }
 
     /// Call once each time that the descriptor was readable.
     pub fn acknowledge(&mut self) -> io::Result<()> {
-        // SAFETY: the handle is open.
-        unsafe {
-            let port = check(ffi::xenevtchn_pending(self.events))?;
-            check(ffi::xenevtchn_unmask(self.events, port)).map(drop)
-        }
+        self.events.acknowledge()
     }
 }
 
 impl AsFd for Console {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the descriptor stays open as long as the handle.
-        unsafe { BorrowedFd::borrow_raw(ffi::xenevtchn_fd(self.events)) }
+        self.events.as_fd()
     }
 }
 
@@ -107,7 +99,6 @@ impl Drop for Console {
                 ffi::xengnttab_unmap(self.grants, self.page, 1);
             }
             ffi::xengnttab_close(self.grants);
-            ffi::xenevtchn_close(self.events);
         }
     }
 }

@@ -6,8 +6,8 @@ use std::ptr::null_mut;
 use crate::PAGE_SIZE;
 use crate::ffi::{self, Handle, check, check_pointer};
 
-const DOMID_SELF: u16 = 0x7ff0;
-const DOMID_INVALID: u16 = 0x7ff4;
+pub(crate) const DOMID_SELF: u16 = 0x7ff0;
+pub(crate) const DOMID_INVALID: u16 = 0x7ff4;
 
 pub struct Xen(pub(crate) Handle);
 

@@ -9,7 +9,7 @@ use crate::Xen;
 use crate::ffi::{self, check};
 use crate::pinned::{self, Pinned};
 
-const MAX_HOLDERS: usize = 14;
+pub(crate) const MAX_HOLDERS: usize = 14;
 
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -72,9 +72,9 @@ impl Xen {
 
 /// A VM's physical memory. Xen copies it out: nothing is mapped.
 pub struct GuestMemory<'x> {
-    xen: &'x Xen,
-    vm: u16,
-    buffer: Pinned<'x>,
+    pub(crate) xen: &'x Xen,
+    pub(crate) vm: u16,
+    pub(crate) buffer: Pinned<'x>,
 }
 
 impl GuestMemory<'_> {
@@ -90,6 +90,15 @@ impl GuestMemory<'_> {
             address += length as u64;
         }
         Ok(())
+    }
+
+    /// Up to 256 KiB, at an address of the process that `vcpu` is in.
+    pub fn read_user(&mut self, vcpu: u32, address: u64, length: usize) -> io::Result<&[u8]> {
+        let buffer = &mut self.buffer.bytes()[..length];
+        let to = buffer.as_mut_ptr();
+        // SAFETY: the handle is open, and the pointer and length are those of a pinned buffer.
+        check(unsafe { ffi::shim_read_user(self.xen.0, self.vm, vcpu, address, to, length) })?;
+        Ok(buffer)
     }
 
     /// Where its RAM is. A guest can scatter it, so there is a limit.

@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char, c_int, c_uint, c_ulong, c_void};
 use std::io;
 
-use crate::{Holding, Registers, Share};
+use crate::{Holding, Post, Registers, Share};
 
 /// Any of the libraries' opaque handles.
 pub type Handle = *mut c_void;
@@ -29,6 +29,10 @@ unsafe extern "C" {
     pub fn shim_delegate(xc: Handle, vm: u16, holder: u16, rights: u16, add: bool) -> c_int;
     pub fn shim_holders(xc: Handle, vm: u16, out: *mut Holding, size: usize) -> c_int;
     pub fn shim_read(xc: Handle, vm: u16, at: u64, pinned: *mut u8, len: usize) -> c_int;
+    pub fn shim_read_user(xc: Handle, vm: u16, cpu: u32, at: u64, to: *mut u8, n: usize) -> c_int;
+    pub fn shim_trap(xc: Handle, vm: u16, monitor: u16, traps: u16, flags: u16) -> c_int;
+    pub fn shim_posts(xc: Handle, vm: u16, out: *mut Post, size: usize) -> c_int;
+    pub fn shim_event(xc: Handle, vm: u16, release: u32, pinned: *mut u8, size: usize) -> c_int;
     pub fn shim_find_hole(xc: Handle, vm: u16, from: u64, out: &mut [u64; 2]) -> c_int;
     pub fn shim_registers(xc: Handle, vm: u16, cpu: u16, out: &mut Registers, n: usize) -> c_int;
     pub fn shim_console_write(xc: Handle, text: *const u8, len: usize) -> c_int;
@@ -94,6 +98,7 @@ unsafe extern "C" {
     pub fn xenevtchn_close(events: Handle) -> c_int;
     pub fn xenevtchn_fd(events: Handle) -> c_int;
     pub fn xenevtchn_bind_interdomain(events: Handle, domid: u32, port: u32) -> c_int;
+    pub fn xenevtchn_bind_virq(events: Handle, virq: c_uint) -> c_int;
     pub fn xenevtchn_notify(events: Handle, port: u32) -> c_int;
     pub fn xenevtchn_pending(events: Handle) -> c_int;
     pub fn xenevtchn_unmask(events: Handle, port: u32) -> c_int;

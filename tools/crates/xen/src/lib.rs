@@ -8,9 +8,11 @@ mod building;
 mod console;
 mod control;
 mod delegation;
+mod events;
 mod ffi;
 mod pinned;
 mod store;
+mod traps;
 pub mod vchan;
 mod watch;
 
@@ -18,7 +20,9 @@ pub use building::{Building, HvmParam, MemoryKind, Region, Resources, Role};
 pub use console::Console;
 pub use control::{DomainInfo, HostInfo, Share, Shutdown, Status, Xen};
 pub use delegation::{GuestMemory, Holding, Registers};
+pub use events::Events;
 pub use store::{Access, OfferedRing, Store};
+pub use traps::{Event, Monitor, Post};
 pub use watch::{STORE_SOCKET, Watch};
 
 pub const PAGE_SIZE: u64 = 4096;

@@ -122,6 +122,51 @@ int shim_read(xc_interface *xch, uint16_t vm, uint64_t address, void *pinned,
     return ssc_op(xch, &op);
 }
 
+int shim_read_user(xc_interface *xch, uint16_t vm, uint32_t vcpu,
+                   uint64_t address, void *pinned, size_t length)
+{
+    struct xen_ssc_op op = {
+        .cmd = XEN_SSC_copy, .domid = vm,
+        .u.copy = { address, length, (uintptr_t)pinned, .vcpu = vcpu,
+                    .flags = XEN_SSC_COPY_user },
+    };
+
+    return ssc_op(xch, &op);
+}
+
+int shim_trap(xc_interface *xch, uint16_t vm, uint16_t monitor, uint16_t traps,
+              uint16_t flags)
+{
+    struct xen_ssc_op op = {
+        .cmd = XEN_SSC_trap, .domid = vm, .u.trap = { monitor, { traps, flags } },
+    };
+
+    return ssc_op(xch, &op);
+}
+
+int shim_posts(xc_interface *xch, uint16_t vm, void *out, size_t size)
+{
+    struct xen_ssc_op op = { .cmd = XEN_SSC_posts, .domid = vm };
+    int rc = ssc_op(xch, &op);
+
+    assert(size == sizeof(op.u.posts));
+    memcpy(out, &op.u.posts, size);
+
+    return rc;
+}
+
+int shim_event(xc_interface *xch, uint16_t vm, uint32_t release, void *pinned,
+               size_t size)
+{
+    struct xen_ssc_op op = {
+        .cmd = XEN_SSC_event, .domid = vm, .u.fetch = { (uintptr_t)pinned, release },
+    };
+
+    assert(size == sizeof(struct xen_ssc_event));
+
+    return ssc_op(xch, &op);
+}
+
 /* The first address from @from on that holds no RAM, and the next that may. */
 int shim_find_hole(xc_interface *xch, uint16_t vm, uint64_t from,
                    uint64_t out[2])

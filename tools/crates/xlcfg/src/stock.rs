@@ -18,14 +18,17 @@ pub struct Stock {
     pub memory_mib: u32,
     /// What its `config` is, if it needs one.
     pub config: Option<&'static str>,
+    /// It gets an empty one if it is given none.
+    pub config_is_optional: bool,
 }
 
 const fn stock(name: &'static str, serves: Serves, config: Option<&'static str>) -> Stock {
-    Stock { name, serves, memory_mib: SERVICE_MEMORY_MIB, config }
+    Stock { name, serves, memory_mib: SERVICE_MEMORY_MIB, config, config_is_optional: false }
 }
 
-pub const STOCK: [Stock; 8] = [
+pub const STOCK: [Stock; 9] = [
     stock("memscan", Serves::Nothing, None),
+    Stock { config_is_optional: true, ..stock("syscall", Serves::Nothing, Some("a policy")) },
     stock("crypt", Serves::Disks, None),
     Stock { memory_mib: 160, ..stock("vault", Serves::Disks, None) },
     Stock { memory_mib: 192, ..stock("integrity", Serves::Disks, Some("a list of paths")) },

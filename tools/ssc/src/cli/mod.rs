@@ -120,7 +120,13 @@ pub enum Command {
     Pause(Target),
     /// Let a paused VM run
     #[command(after_help = example("unpause web"))]
-    Unpause(Target),
+    Unpause {
+        #[command(flatten)]
+        target: Target,
+        /// Also if a monitor has died, and has no successor
+        #[arg(long)]
+        unmonitored: bool,
+    },
     /// Ask a guest to power off
     #[command(after_help = example("shutdown -w web"))]
     Shutdown {

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail};
-use ssc_proto::tenant::{Death, MAX_LOG, Request, Vm, VmOp};
+use ssc_proto::tenant::{Death, MAX_LOG, Request, State, Vm, VmOp};
 use ssc_proto::{Cause, Fault, Name, wire};
 
 use crate::failure::{Failure, next_step};
@@ -12,6 +12,21 @@ use crate::{encrypted, output};
 
 pub fn order(udom0: &Udom0, vm: Name, request: impl FnOnce(Name) -> Request) -> Result<()> {
     Ok(udom0.call(request(resolve(udom0, vm)?))?)
+}
+
+pub fn unpause(udom0: &Udom0, given: Name, unmonitored: bool) -> Result<()> {
+    let name = resolve(udom0, given)?;
+    udom0.call::<()>(match name.clone() {
+        name if unmonitored => Request::Unmonitor { name },
+        name => Request::Unpause { name },
+    })?;
+    if udom0.vms()?.iter().any(|vm| vm.name == name && vm.state == State::PausedBySd) {
+        output::notice(format_args!(
+            "an SD still keeps {name} paused: see `ssc alerts`. If its monitor has died, grant \
+             MONITOR to a new one, or run `ssc unpause --unmonitored {name}`"
+        ));
+    }
+    Ok(())
 }
 
 /// As [`order`], for one after which the VM's vaults may have their last state.

@@ -77,6 +77,8 @@ impl Plan {
         if let Some(file) = plan.config.service_config.clone() {
             plan.bundle =
                 Some(Rc::new(configuration(&file.path, plan.stock()).context(file.place)?));
+        } else if plan.stock().is_some_and(|stock| stock.config_is_optional) {
+            plan.bundle = Some(Rc::default());
         }
         plan.refuse_shared_writes()?;
         // No limit depends on the key, so this needs none of the tenant's.

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -11,10 +10,9 @@ use serde::de::DeserializeOwned;
 use ssc_memscan::{Baseline, Kernel, Memory};
 use ssc_proto::{Name, Right};
 use ssc_sd::Target;
-use ssc_xen::{GuestMemory, Xen};
+use ssc_xen::Xen;
 
 const STATE: &str = "/run/memscan";
-const MAX_RAM_RANGES: usize = 1 << 16;
 
 pub fn xen() -> Result<Xen> {
     Xen::open().context("cannot reach Xen: outside an SD, name a memory image with --file")
@@ -67,7 +65,7 @@ impl<'x> Guest<'x> {
         let memory = xen.memory_of(target.domid);
         let memory = memory.with_context(|| format!("cannot reach {}'s memory", target.name))?;
         let (name, folder) = (target.name.to_string(), Some(folder(target)));
-        Ok(Self { name, memory: Box::new(Domain(memory)), folder })
+        Ok(Self { name, memory: Box::new(memory), folder })
     }
 
     pub fn in_file(path: &Path, folder: Option<PathBuf>) -> Result<Self> {
@@ -121,18 +119,6 @@ fn write_once(folder: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
     match file.persist_noclobber(path) {
         Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
         _ => Ok(()),
-    }
-}
-
-struct Domain<'x>(GuestMemory<'x>);
-
-impl Memory for Domain<'_> {
-    fn read(&mut self, address: u64, into: &mut [u8]) -> io::Result<()> {
-        self.0.read(address, into)
-    }
-
-    fn ram(&mut self) -> io::Result<Vec<Range<u64>>> {
-        self.0.ram(MAX_RAM_RANGES)
     }
 }
 

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+program run configure verbs/trace verbs/resume

@@ -1,0 +1,281 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * Traps, which any number of monitors can set on one UdomU.
+ *
+ * A vCPU has at most one event, since it stops until that is released.  So
+ * there is no queue to overflow, and no memory is shared with a monitor.  A
+ * release carries nothing, and so cannot alter the guest.
+ */
+#include <xen/event.h>
+#include <xen/guest_access.h>
+#include <xen/xvmalloc.h>
+
+#include "private.h"
+
+struct post {
+    struct domain *monitor;     /* NULL if vacant.  Revocation comes here. */
+    uint16_t traps;             /* Zero if the entry is free. */
+    uint16_t flags;
+};
+
+struct stop {
+    unsigned int awaited;       /* A bit for each post.  Any holds one pause. */
+    struct xen_ssc_event event;
+};
+
+/* A post changes under both this lock and the domctl lock. */
+struct ssc_posts {
+    spinlock_t lock;
+    struct post post[XEN_SSC_MAX_HOLDERS];
+    struct stop stop[];
+};
+
+#define for_each_post(all, p) \
+    for ( (p) = (all)->post; (p) < (all)->post + XEN_SSC_MAX_HOLDERS; (p)++ )
+
+static unsigned int bit_of(const struct ssc_posts *all, const struct post *p)
+{
+    return 1U << (p - all->post);
+}
+
+static struct post *post_of(struct ssc_posts *all, const struct domain *monitor)
+{
+    struct post *p;
+
+    for_each_post ( all, p )
+        if ( p->monitor == monitor )
+            return p;
+
+    return NULL;
+}
+
+/* With no traps, that is a free one. */
+static struct post *unheld_post(struct ssc_posts *all, unsigned int traps)
+{
+    struct post *p;
+
+    for_each_post ( all, p )
+        if ( !p->monitor && p->traps == traps )
+            return p;
+
+    return NULL;
+}
+
+static void release(struct vcpu *v, const struct post *p)
+{
+    struct ssc_posts *all = v->domain->ssc.posts;
+    struct stop *stop = &all->stop[v->vcpu_id];
+
+    if ( stop->awaited == bit_of(all, p) )
+        vcpu_unpause(v);
+    stop->awaited &= ~bit_of(all, p);
+}
+
+/* Stops the current vCPU, once it would return to the guest. */
+void ssc_raise(struct xen_ssc_event *event)
+{
+    struct vcpu *curr = current;
+    struct ssc_posts *all = curr->domain->ssc.posts;
+    struct stop *stop = &all->stop[curr->vcpu_id];
+    const struct post *p;
+
+    event->vcpu = curr->vcpu_id;
+
+    spin_lock(&all->lock);
+
+    stop->event = *event;
+    for_each_post ( all, p )
+        if ( p->traps & event->trap )
+        {
+            if ( !stop->awaited )
+                vcpu_pause_nosync(curr);
+            stop->awaited |= bit_of(all, p);
+            send_guest_global_virq(p->monitor, VIRQ_MEM_EVENT);
+        }
+
+    spin_unlock(&all->lock);
+}
+
+int ssc_fetch_event(struct domain *d, const struct xen_ssc_fetch *fetch)
+{
+    struct ssc_posts *all = ACCESS_ONCE(d->ssc.posts);
+    struct vcpu *v = domain_vcpu(d, fetch->release);
+    struct xen_ssc_event event = {};
+    const struct post *p;
+    unsigned int i;
+
+    if ( fetch->pad || (!v && fetch->release != XEN_SSC_NO_VCPU) )
+        return -EINVAL;
+
+    if ( all )
+    {
+        spin_lock(&all->lock);
+
+        p = post_of(all, current->domain);
+        if ( p && v )
+            release(v, p);
+
+        /* From the next vCPU on, so that a busy one cannot starve the rest. */
+        for ( i = 0; p && !event.trap && i < d->max_vcpus; i++ )
+        {
+            const struct stop *stop =
+                &all->stop[((v ? v->vcpu_id + 1 : 0) + i) % d->max_vcpus];
+
+            if ( stop->awaited & bit_of(all, p) )
+                event = stop->event;
+        }
+
+        spin_unlock(&all->lock);
+    }
+
+    return copy_to_guest(guest_handle_from_ptr(_p(fetch->buffer), void),
+                         &event, 1) ? -EFAULT : 0;
+}
+
+/* Makes the domain's traps and its pause follow from its posts. */
+static void change_post(struct domain *d, struct post *p, struct post new)
+{
+    struct ssc_posts *all = d->ssc.posts;
+    unsigned int traps = 0, vacancies = 0;
+    struct vcpu *v;
+
+    if ( !new.traps )
+        new = (struct post){};
+
+    if ( p->monitor == new.monitor && p->traps == new.traps &&
+         p->flags == new.flags )
+        return;
+
+    domain_pause(d);
+    spin_lock(&all->lock);
+
+    *p = new;
+    for_each_vcpu ( d, v )
+        if ( !(p->traps & all->stop[v->vcpu_id].event.trap) )
+            release(v, p);
+    send_guest_global_virq(p->monitor, VIRQ_MEM_EVENT);
+
+    spin_unlock(&all->lock);
+
+    for_each_post ( all, p )
+    {
+        traps |= p->traps;
+        vacancies += p->traps && !p->monitor;
+    }
+
+    d->ssc.traps = traps;
+    for_each_vcpu ( d, v )
+        hvm_update_guest_efer(v);
+
+    /* All vacancies together hold one pause. */
+    if ( d->ssc.vacancies )
+        domain_unpause(d);
+    ACCESS_ONCE(d->ssc.vacancies) = vacancies;
+    if ( !vacancies )
+        domain_unpause(d);
+}
+
+static int set_post(struct domain *d, struct post new)
+{
+    struct ssc_posts *all = d->ssc.posts;
+    struct post *p;
+
+    if ( !all && !new.traps )
+        return 0;
+
+    if ( !all )
+    {
+        all = xvzalloc_flex_struct(struct ssc_posts, stop, d->max_vcpus);
+        if ( !all )
+            return -ENOMEM;
+
+        spin_lock_init(&all->lock);
+        smp_wmb();
+        ACCESS_ONCE(d->ssc.posts) = all;
+    }
+
+    if ( !new.monitor && !new.traps )
+    {
+        for_each_post ( all, p )
+            if ( !p->monitor )
+                change_post(d, p, new);
+
+        return 0;
+    }
+
+    p = new.monitor ? post_of(all, new.monitor) ?: unheld_post(all, new.traps)
+                    : NULL;
+    p = p ?: unheld_post(all, 0);
+    if ( p )
+        change_post(d, p, new);
+
+    return p || !new.traps ? 0 : -ENOSPC;
+}
+
+int ssc_trap(struct domain *d, const struct xen_ssc_trap *request)
+{
+    struct post new = { NULL, request->post.traps, request->post.flags };
+    int rc;
+
+    if ( (new.traps & ~XEN_SSC_TRAP_all) || (new.flags & ~XEN_SSC_POST_optional) )
+        return -EINVAL;
+
+    if ( d->is_dying )
+        return -ESRCH;
+
+    /* domB only carries posts over to a domain that it has just rebuilt. */
+    if ( current->domain == ssc_domb && d->creation_finished )
+        return -EPERM;
+
+    if ( request->monitor == DOMID_INVALID )
+        return new.flags ? -EINVAL : set_post(d, new);
+
+    new.monitor = rcu_lock_domain_by_any_id(request->monitor);
+    if ( !new.monitor )
+        return -ESRCH;
+
+    rc = ssc_rights(new.monitor, d) & XEN_SSC_RIGHT_monitor ? set_post(d, new)
+                                                            : -EPERM;
+    rcu_unlock_domain(new.monitor);
+
+    return rc;
+}
+
+int ssc_list_posts(const struct domain *d, struct xen_ssc_posts *out)
+{
+    const struct ssc_posts *all = d->ssc.posts;
+    struct xen_ssc_post *next = out->post;
+    const struct post *p;
+
+    memset(out, 0, sizeof(*out));
+    if ( !all )
+        return 0;
+
+    for_each_post ( all, p )
+        if ( p->traps )
+            *next++ = (struct xen_ssc_post){
+                p->traps, p->flags | (p->monitor ? 0 : XEN_SSC_POST_vacant) };
+
+    return 0;
+}
+
+void ssc_leave_post(const struct domain *monitor, struct domain *d)
+{
+    struct post *p = d->ssc.posts ? post_of(d->ssc.posts, monitor) : NULL;
+
+    if ( p )
+    {
+        bool vacant = monitor->is_dying && !(p->flags & XEN_SSC_POST_optional);
+
+        change_post(d, p, (struct post){ .traps = vacant ? p->traps : 0 });
+    }
+}
+
+void ssc_free_posts(struct domain *d)
+{
+    /* Events hold registers, and Xen's own heap is not scrubbed. */
+    if ( d->ssc.posts )
+        memset(d->ssc.posts->stop, 0, d->max_vcpus * sizeof(struct stop));
+
+    XVFREE(d->ssc.posts);
+}
