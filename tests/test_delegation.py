@@ -195,6 +195,18 @@ def test_the_example_sd_finds_a_text_and_alerts(alice, web):
     assert alice.ssc("sd", "call", "tools", "sh", "exit 7", check=False).returncode == 7
 
 
+def test_a_monitor_sees_code_run_and_change_and_a_revocation_frees_the_vcpu(alice, web):
+    alice.ssc("grant", "tools", "web", "VCPU")
+    assert holder(alice, "trap", "web") == [f"xsm_op: {REFUSED}"]
+    alice.ssc("grant", "tools", "web", "MONITOR")
+    # A static key in the scheduler, so the kernel keeps patching code that it runs.
+    toggle = "for on in 1 0; do sysctl -qw kernel.sched_schedstats=$on; done"
+    web.run(f"(while :; do {toggle}; done) & :")
+    assert holder(alice, "trap", "web") == ["ran again"]
+    alice.ssc("revoke", "tools", "web")
+    web.run("kill $!")
+
+
 def test_a_new_udom0_finds_the_vms_and_rights_and_reports_lost_alerts(lab, alice, web):
     alice.ssc("grant", "tools", "web", "VCPU")
     in_sd(alice, "sd-alert test before")

@@ -101,7 +101,7 @@ def test_the_stream_equals_straces(alice, monitor, equipped, tmp_path, vcpus):
 
     def both(option):
         with tracing(alice, "watch", tmp_path, "--program", program) as calls:
-            shell.attempt(f"taskset {vcpus} /usr/bin/strace -f -o log {option} {program} isLuks /no")
+            shell.attempt(f"taskset {vcpus} /usr/bin/strace -fo log {option} {program} isLuks /no")
             eventually("its exit", lambda: calls() and calls()[-1]["name"] == "exit_group")
         # strace itself makes the first, which is execve.
         return calls(), re.findall(r"^(\d+) +(\w+)\((.*)\) += ", shell.run("cat log"), re.M)[1:]

@@ -8,10 +8,11 @@ compile() {
         -lxenforeignmemory -lxendevicemodel -lxentoollog -lxentoolcore
 }
 compile probe xen-probe -static
-for name in fuzz frames flood watcher; do
+for name in fuzz frames flood watcher rewriter; do
     compile "$name" "$name" -static
 done
 compile holder holder
+gcc -nostdlib -static -s -o /out/unlisted tests/probe/unlisted.S
 
 # An EFI boot-service driver that does nothing but get measured.
 gcc -c -o /tmp/driver.o tests/probe/driver.S

@@ -110,7 +110,7 @@ static long trap(void)
     *op = (struct xen_ssc_op){ .cmd = ANY(XEN_SSC_trap, XEN_SSC_event), .domid = domain() };
     if ( op->cmd == XEN_SSC_trap )
         op->u.trap = (struct xen_ssc_trap){
-            ANY(DOMID_SELF, DOMID_SELF, DOMID_INVALID, domain()), { below(3), below(3) } };
+            ANY(DOMID_SELF, DOMID_SELF, DOMID_INVALID, domain()), { below(9), below(3) } };
     else
         op->u.fetch = (struct xen_ssc_fetch){ pointer(), ANY(0, 0, XEN_SSC_NO_VCPU, number()), 0 };
 

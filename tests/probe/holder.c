@@ -9,6 +9,7 @@
  *   holder msr VM NUMBER           watches writes to an MSR
  *   holder step VM                 asks for an event that would alter the VM
  *   holder place VM FRAME          maps the VM's frame 0x100 at a frame of its own
+ *   holder trap VM                 waits for a frame to execute, be written to and execute again
  *   holder pause VM | unpause VM
  *
  * VM is a name or a domid. The first call that fails ends it, as "CALL: ERRNO".
@@ -178,6 +179,44 @@ static void copy(uint32_t flags, uint64_t address, const char *text)
     printf("copied %s\n", buffer);
 }
 
+static void trap(void)
+{
+    struct xen_ssc_op *op = pinned(1);
+    struct xen_ssc_event *event = pinned(1);
+    static uint16_t last[1 << 20];
+    uint32_t release = XEN_SSC_NO_VCPU;
+
+    *op = (struct xen_ssc_op){
+        .cmd = XEN_SSC_trap, .domid = domid,
+        .u.trap = { DOMID_SELF, { XEN_SSC_TRAP_execute | XEN_SSC_TRAP_write } },
+    };
+    CALL(xsm_op(op));
+
+    for ( alarm(100); ; )
+    {
+        uint16_t *before;
+
+        *op = (struct xen_ssc_op){
+            .cmd = XEN_SSC_event, .domid = domid, .u.fetch = { (uintptr_t)event, release, 0 },
+        };
+        CALL(xsm_op(op));
+        release = event->trap ? event->vcpu : XEN_SSC_NO_VCPU;
+        if ( !event->trap )
+        {
+            usleep(1000);
+            continue;
+        }
+
+        before = &last[event->data[0] % (1 << 20)];
+        if ( event->trap == XEN_SSC_TRAP_write && *before != XEN_SSC_TRAP_execute )
+            puts("a write to a frame that had not run");
+        if ( event->trap == XEN_SSC_TRAP_execute && *before == XEN_SSC_TRAP_write )
+            break;
+        *before = event->trap;
+    }
+    puts("ran again");
+}
+
 int main(int argc, char **argv)
 {
     const char *verb = argc > 2 ? argv[1] : "";
@@ -214,6 +253,8 @@ int main(int argc, char **argv)
                                             &(xen_ulong_t){ 0x100 }, &number, &error));
         puts(error ? "refused" : "placed");
     }
+    else if ( !strcmp(verb, "trap") )
+        trap();
     else if ( !strcmp(verb, "pause") )
         CALL(xc_domain_pause(xch, domid));
     else if ( !strcmp(verb, "unpause") )

@@ -46,7 +46,11 @@ pub fn change(udom0: &Udom0, id: RequestId, asked: Delegation, add: bool) -> Res
 /// A stock monitor's traps are set with its right, so that it misses nothing while it boots.
 fn stock_post(udom0: &Udom0, id: RequestId, sd: &Name) -> io::Result<Option<Post>> {
     let stock = udom0.find(id, sd).map_err(io::Error::other)?.stock;
-    Ok(stock.filter(|name| name.as_str() == "syscall").map(|_| Post::needed(Post::SYSCALL)))
+    Ok(match stock.as_ref().map(Name::as_str) {
+        Some("syscall") => Some(Post::needed(Post::SYSCALL)),
+        Some("patagonix") => Some(Post::needed(Post::EXECUTE)),
+        _ => None,
+    })
 }
 
 pub fn list(udom0: &Udom0, id: RequestId) -> Result<Vec<Delegation>, Fault> {

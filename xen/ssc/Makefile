@@ -1,4 +1,5 @@
 obj-y += access.o
+obj-y += code.o
 obj-y += copy.o
 obj-y += grant.o
 obj-y += label.o

@@ -128,6 +128,8 @@ static int copy_step(struct domain *d, const struct vcpu *v,
         rc = -EPERM;
     else
     {
+        if ( write )
+            ssc_will_write(d, PFN_DOWN(address));
         rc = ssc_copy_page(page, PAGE_OFFSET(address), copy->buffer, length,
                            write);
         if ( write )

@@ -120,7 +120,10 @@ static int revoke(struct domain *holder, struct domain *d, unsigned int rights)
     if ( !(h->rights & XEN_SSC_RIGHT_monitor) )
     {
         ssc_dismiss_monitor(holder, d);
-        ssc_leave_post(holder, d);
+        rc = ssc_leave_post(holder, d);
+        if ( rc )
+            return rc;
+
         if ( h->pauses )
             domain_unpause(d);
         h->pauses = 0;

@@ -30,6 +30,12 @@ static inline bool ssc_same_tenant(const struct domain *a,
     return !memcmp(a->ssc.tenant, b->ssc.tenant, sizeof(a->ssc.tenant));
 }
 
+/* code.c */
+void ssc_let_execute(struct domain *d, unsigned long gfn);
+/* These need the domctl lock. */
+void ssc_start_reset(struct domain *d);
+int ssc_finish_reset(struct domain *d);
+
 /* copy.c */
 int ssc_copy(struct domain *d, struct xen_ssc_copy *copy);
 int ssc_copy_page(struct page_info *page, unsigned int offset, uint64_t buffer,
@@ -67,12 +73,17 @@ int ssc_seal(struct domain *d, const struct xen_ssc_seal *seal);
 int ssc_withhold_sleep(struct domain *d);
 
 /* trap.c */
+void ssc_note_state(struct xen_ssc_event *event);
 void ssc_raise(struct xen_ssc_event *event);
+/* These two need the p2m lock. */
+const struct xen_ssc_event *ssc_last_event(const struct vcpu *v);
+void ssc_void_verdicts(struct domain *d, unsigned long gfn);
 int ssc_fetch_event(struct domain *d, const struct xen_ssc_fetch *fetch);
+void ssc_scrub_events(const struct domain *d);
 void ssc_free_posts(struct domain *d);
 /* These need the domctl lock. */
 int ssc_trap(struct domain *d, const struct xen_ssc_trap *request);
 int ssc_list_posts(const struct domain *d, struct xen_ssc_posts *out);
-void ssc_leave_post(const struct domain *monitor, struct domain *d);
+int ssc_leave_post(const struct domain *monitor, struct domain *d);
 
 #endif /* XSM__FLASK__SSC__PRIVATE_H */

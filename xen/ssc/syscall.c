@@ -5,7 +5,6 @@
  * raise #UD, and are emulated here.
  */
 #include <asm/hvm/emulate.h>
-#include <asm/msr-index.h>
 
 #include "private.h"
 
@@ -25,7 +24,6 @@ bool ssc_emulate_syscall(struct cpu_user_regs *regs)
     struct hvm_emulate_ctxt ctxt;
     struct xen_ssc_event event = {
         .trap = XEN_SSC_TRAP_syscall,
-        .rip = regs->rip, .rsp = regs->rsp, .cr3 = curr->arch.hvm.guest_cr[3],
         .data = { regs->rax, regs->rdi, regs->rsi, regs->rdx,
                   regs->r10, regs->r8, regs->r9 },
     };
@@ -34,9 +32,7 @@ bool ssc_emulate_syscall(struct cpu_user_regs *regs)
     if ( !ssc_traps_syscalls(curr->domain) )
         return false;
 
-    if ( hvm_guest_x86_mode(curr) != X86_MODE_64BIT )
-        event.flags = XEN_SSC_EVENT_compat;
-
+    ssc_note_state(&event);
     hvm_emulate_init_once(&ctxt, needs_sce, regs);
     rc = hvm_emulate_one(&ctxt, VIO_no_completion);
 
@@ -51,10 +47,7 @@ bool ssc_emulate_syscall(struct cpu_user_regs *regs)
     hvm_emulate_writeback(&ctxt);
 
     if ( rc == X86EMUL_OKAY && ctxt.ctxt.opcode == OPC_SYSCALL )
-    {
-        event.shadow_gs = hvm_get_reg(curr, MSR_SHADOW_GS_BASE);
         ssc_raise(&event);
-    }
 
     return true;
 }

@@ -10,6 +10,10 @@
 #include <xen/guest_access.h>
 #include <xen/xvmalloc.h>
 
+#include <asm/msr-index.h>
+#include <asm/p2m.h>
+
+#include "../../../arch/x86/mm/mm-locks.h"
 #include "private.h"
 
 struct post {
@@ -20,12 +24,13 @@ struct post {
 
 struct stop {
     unsigned int awaited;       /* A bit for each post.  Any holds one pause. */
+    bool is_void;               /* The frame may have changed since the event. */
+    unsigned long code_writes;  /* The domain's, at the event. */
     struct xen_ssc_event event;
 };
 
-/* A post changes under both this lock and the domctl lock. */
+/* Under the p2m lock.  A post changes under the domctl lock too. */
 struct ssc_posts {
-    spinlock_t lock;
     struct post post[XEN_SSC_MAX_HOLDERS];
     struct stop stop[];
 };
@@ -67,8 +72,29 @@ static void release(struct vcpu *v, const struct post *p)
     struct stop *stop = &all->stop[v->vcpu_id];
 
     if ( stop->awaited == bit_of(all, p) )
+    {
+        if ( stop->event.trap == XEN_SSC_TRAP_execute && !stop->is_void )
+            ssc_let_execute(v->domain, stop->event.data[0]);
         vcpu_unpause(v);
+    }
     stop->awaited &= ~bit_of(all, p);
+}
+
+/* Fills in all but the trap and its data, from the current vCPU. */
+void ssc_note_state(struct xen_ssc_event *event)
+{
+    struct vcpu *curr = current;
+
+    if ( hvm_guest_x86_mode(curr) != X86_MODE_64BIT )
+        event->flags |= XEN_SSC_EVENT_compat;
+    if ( hvm_get_cpl(curr) == 3 )
+        event->flags |= XEN_SSC_EVENT_user;
+
+    event->vcpu = curr->vcpu_id;
+    event->rip = guest_cpu_user_regs()->rip;
+    event->rsp = guest_cpu_user_regs()->rsp;
+    event->cr3 = curr->arch.hvm.guest_cr[3];
+    event->shadow_gs = hvm_get_reg(curr, MSR_SHADOW_GS_BASE);
 }
 
 /* Stops the current vCPU, once it would return to the guest. */
@@ -79,11 +105,11 @@ void ssc_raise(struct xen_ssc_event *event)
     struct stop *stop = &all->stop[curr->vcpu_id];
     const struct post *p;
 
-    event->vcpu = curr->vcpu_id;
-
-    spin_lock(&all->lock);
+    p2m_lock(p2m_get_hostp2m(curr->domain));
 
     stop->event = *event;
+    stop->is_void = false;
+    stop->code_writes = curr->domain->ssc.code_writes;
     for_each_post ( all, p )
         if ( p->traps & event->trap )
         {
@@ -93,7 +119,24 @@ void ssc_raise(struct xen_ssc_event *event)
             send_guest_global_virq(p->monitor, VIRQ_MEM_EVENT);
         }
 
-    spin_unlock(&all->lock);
+    p2m_unlock(p2m_get_hostp2m(curr->domain));
+}
+
+/* NULL if any code has been written since. */
+const struct xen_ssc_event *ssc_last_event(const struct vcpu *v)
+{
+    const struct stop *stop = &v->domain->ssc.posts->stop[v->vcpu_id];
+
+    return stop->code_writes == v->domain->ssc.code_writes ? &stop->event : NULL;
+}
+
+void ssc_void_verdicts(struct domain *d, unsigned long gfn)
+{
+    struct stop *stop = d->ssc.posts->stop;
+    unsigned int i;
+
+    for ( i = 0; i < d->max_vcpus; i++ )
+        stop[i].is_void |= stop[i].event.data[0] == gfn;
 }
 
 int ssc_fetch_event(struct domain *d, const struct xen_ssc_fetch *fetch)
@@ -109,7 +152,7 @@ int ssc_fetch_event(struct domain *d, const struct xen_ssc_fetch *fetch)
 
     if ( all )
     {
-        spin_lock(&all->lock);
+        p2m_lock(p2m_get_hostp2m(d));
 
         p = post_of(all, current->domain);
         if ( p && v )
@@ -125,7 +168,7 @@ int ssc_fetch_event(struct domain *d, const struct xen_ssc_fetch *fetch)
                 event = stop->event;
         }
 
-        spin_unlock(&all->lock);
+        p2m_unlock(p2m_get_hostp2m(d));
     }
 
     return copy_to_guest(guest_handle_from_ptr(_p(fetch->buffer), void),
@@ -137,6 +180,8 @@ static void change_post(struct domain *d, struct post *p, struct post new)
 {
     struct ssc_posts *all = d->ssc.posts;
     unsigned int traps = 0, vacancies = 0;
+    bool must_reset = new.monitor && (new.traps & XEN_SSC_TRAP_execute) &&
+                      !(p->monitor && (p->traps & XEN_SSC_TRAP_execute));
     struct vcpu *v;
 
     if ( !new.traps )
@@ -147,7 +192,7 @@ static void change_post(struct domain *d, struct post *p, struct post new)
         return;
 
     domain_pause(d);
-    spin_lock(&all->lock);
+    p2m_lock(p2m_get_hostp2m(d));
 
     *p = new;
     for_each_vcpu ( d, v )
@@ -155,7 +200,7 @@ static void change_post(struct domain *d, struct post *p, struct post new)
             release(v, p);
     send_guest_global_virq(p->monitor, VIRQ_MEM_EVENT);
 
-    spin_unlock(&all->lock);
+    p2m_unlock(p2m_get_hostp2m(d));
 
     for_each_post ( all, p )
     {
@@ -163,9 +208,12 @@ static void change_post(struct domain *d, struct post *p, struct post new)
         vacancies += p->traps && !p->monitor;
     }
 
+    must_reset |= d->ssc.traps & ~traps & XEN_SSC_TRAP_execute;
     d->ssc.traps = traps;
     for_each_vcpu ( d, v )
         hvm_update_guest_efer(v);
+    if ( must_reset )
+        ssc_start_reset(d);
 
     /* All vacancies together hold one pause. */
     if ( d->ssc.vacancies )
@@ -189,7 +237,6 @@ static int set_post(struct domain *d, struct post new)
         if ( !all )
             return -ENOMEM;
 
-        spin_lock_init(&all->lock);
         smp_wmb();
         ACCESS_ONCE(d->ssc.posts) = all;
     }
@@ -200,7 +247,7 @@ static int set_post(struct domain *d, struct post new)
             if ( !p->monitor )
                 change_post(d, p, new);
 
-        return 0;
+        return ssc_finish_reset(d);
     }
 
     p = new.monitor ? post_of(all, new.monitor) ?: unheld_post(all, new.traps)
@@ -208,8 +255,11 @@ static int set_post(struct domain *d, struct post new)
     p = p ?: unheld_post(all, 0);
     if ( p )
         change_post(d, p, new);
+    else if ( new.traps )
+        return -ENOSPC;
 
-    return p || !new.traps ? 0 : -ENOSPC;
+    /* To add a vacancy starts no reset, and must not be repeated. */
+    return new.monitor ? ssc_finish_reset(d) : 0;
 }
 
 int ssc_trap(struct domain *d, const struct xen_ssc_trap *request)
@@ -217,7 +267,8 @@ int ssc_trap(struct domain *d, const struct xen_ssc_trap *request)
     struct post new = { NULL, request->post.traps, request->post.flags };
     int rc;
 
-    if ( (new.traps & ~XEN_SSC_TRAP_all) || (new.flags & ~XEN_SSC_POST_optional) )
+    if ( (new.traps & ~XEN_SSC_TRAP_all) || (new.flags & ~XEN_SSC_POST_optional) ||
+         ((new.traps & XEN_SSC_TRAP_write) && !(new.traps & XEN_SSC_TRAP_execute)) )
         return -EINVAL;
 
     if ( d->is_dying )
@@ -259,7 +310,7 @@ int ssc_list_posts(const struct domain *d, struct xen_ssc_posts *out)
     return 0;
 }
 
-void ssc_leave_post(const struct domain *monitor, struct domain *d)
+int ssc_leave_post(const struct domain *monitor, struct domain *d)
 {
     struct post *p = d->ssc.posts ? post_of(d->ssc.posts, monitor) : NULL;
 
@@ -269,13 +320,19 @@ void ssc_leave_post(const struct domain *monitor, struct domain *d)
 
         change_post(d, p, (struct post){ .traps = vacant ? p->traps : 0 });
     }
+
+    return ssc_finish_reset(d);
+}
+
+/* Events hold registers, and Xen's own heap is not scrubbed. */
+void ssc_scrub_events(const struct domain *d)
+{
+    if ( d->ssc.posts )
+        memset(d->ssc.posts->stop, 0, d->max_vcpus * sizeof(struct stop));
 }
 
 void ssc_free_posts(struct domain *d)
 {
-    /* Events hold registers, and Xen's own heap is not scrubbed. */
-    if ( d->ssc.posts )
-        memset(d->ssc.posts->stop, 0, d->max_vcpus * sizeof(struct stop));
-
+    ssc_scrub_events(d);
     XVFREE(d->ssc.posts);
 }

@@ -1,11 +1,13 @@
-//! Who is making a system call, and what its kernel says that the call takes.
+//! Which program is running or has a socket, and what its kernel says that a system call takes.
 
 use serde::Serialize;
 
 use crate::layout::CallOffsets;
 use crate::memory::escaped;
-use crate::processes::identify;
+use crate::processes::{census, identify};
+use crate::sockets::{Socket, open_sockets};
 use crate::space::{Address, Space};
+use crate::walk::MAX_ITEMS;
 use crate::{Error, Kernel, Memory, Result};
 
 const MAX_DEPTH: usize = 256;
@@ -18,6 +20,7 @@ pub struct Caller {
     pub tid: u32,
     /// A process can choose this.
     pub name: String,
+    /// For a kernel thread, its name in square brackets.
     pub program: String,
 }
 
@@ -53,12 +56,41 @@ impl Calls {
     pub fn caller(&self, memory: &mut dyn Memory, gs_base: u64) -> Result<Caller> {
         self.kernel.space(memory).steadily(|space| {
             let task = space.pointer(self.current_task + gs_base)?;
-            let (pid, name) = identify(space, &self.kernel, task)?;
-            let mm = space.pointer(task + self.at.task_mm)?;
-            let file = space.pointer(mm + self.at.mm_program)?;
-            let tid = space.u32(task + self.at.task_pid)?;
-            Ok(Caller { pid, tid, name, program: self.path(space, file)? })
+            self.describe(space, task)
         })
+    }
+
+    /// Each open socket that is `wanted`, once for each process that has it.
+    pub fn holders(
+        &self,
+        memory: &mut dyn Memory,
+        wanted: impl Fn(&Socket) -> bool,
+    ) -> Result<Vec<(Socket, Caller)>> {
+        self.kernel.space(memory).steadily(|space| {
+            let mut found = Vec::new();
+            for (task, _) in census(space, &self.kernel)?.all() {
+                for (_, socket) in open_sockets(space, &self.kernel, task)? {
+                    if wanted(&socket) {
+                        found.push((socket, self.describe(space, task)?));
+                    }
+                }
+                if found.len() > MAX_ITEMS {
+                    return Err(Error::TooMany("sockets"));
+                }
+            }
+            Ok(found)
+        })
+    }
+
+    fn describe(&self, space: &mut Space, task: Address) -> Result<Caller> {
+        let (pid, name) = identify(space, &self.kernel, task)?;
+        let (tid, mm) =
+            (space.u32(task + self.at.task_pid)?, space.pointer(task + self.at.task_mm)?);
+        if mm.is_null() {
+            return Ok(Caller { pid, tid, program: format!("[{name}]"), name });
+        }
+        let file = space.pointer(mm + self.at.mm_program)?;
+        Ok(Caller { pid, tid, name, program: self.path(space, file)? })
     }
 
     /// One that is in no folder, such as a memfd, starts with a name in brackets.

@@ -16,8 +16,7 @@ use crate::{Error, Result};
 
 pub const STACK_END_MAGIC: u64 = 0x57ac_6e9d;
 pub const ALIGNMENT: u64 = 2 << 20;
-/// With KASLR, the image is anywhere in the GiB from here.
-pub const IMAGE_REGION: Address = Address(0xffff_ffff_8000_0000);
+pub const IMAGE_REGION: Address = Address(ssc_kallsyms::IMAGE_REGION);
 /// How far into `.data` the page tables may be.
 const WINDOW: u64 = 512 << 10;
 const MAX_RAM: u64 = 4 << 40;

@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+pub(crate) use ssc_kallsyms::array_at;
 use ssc_xen::GuestMemory;
 
 use crate::{Error, Result};
@@ -46,11 +47,6 @@ pub(crate) fn read(memory: &mut dyn Memory, address: u64, into: &mut [u8]) -> Re
         io::ErrorKind::PermissionDenied => Error::Access(error),
         _ => Error::NoRam(address),
     })
-}
-
-/// The `N` bytes at `offset`, if `bytes` reaches that far.
-pub(crate) fn array_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
-    bytes.get(offset..)?.first_chunk().copied()
 }
 
 pub(crate) fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {

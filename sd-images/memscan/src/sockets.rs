@@ -60,14 +60,8 @@ pub fn sockets(memory: &mut dyn Memory, kernel: &Kernel) -> Result<Vec<Socket>> 
         let mut found = Found::default();
         for (task, _) in processes::census(space, kernel)?.all() {
             let (pid, name) = processes::identify(space, kernel, task)?;
-            for sock in space.steadily(|space| held_by(space, kernel, task))? {
-                let kind = (
-                    space.u16(sock + kernel.offsets.sock_type)?,
-                    space.u16(sock + kernel.offsets.sock_protocol)?,
-                );
-                if let Some(socket) = found.add(space, kernel, sock, kind)? {
-                    socket.owners.push(Owner { pid, name: name.clone() });
-                }
+            for (sock, socket) in open_sockets(space, kernel, task)? {
+                found.add(sock, socket)?.owners.push(Owner { pid, name: name.clone() });
             }
         }
         add_hashed(space, kernel, &mut found)?;
@@ -85,21 +79,27 @@ struct Found {
 }
 
 impl Found {
-    /// `None` if it is of a kind that we do not list.
-    fn add(
-        &mut self,
-        space: &mut Space,
-        kernel: &Kernel,
-        sock: Address,
-        kind: (u16, u16),
-    ) -> Result<Option<&mut Socket>> {
+    fn add(&mut self, sock: Address, socket: Socket) -> Result<&mut Socket> {
         self.sightings += 1;
         if self.sightings > MAX_ITEMS {
             return Err(Error::TooMany("sockets"));
         }
-        let socket = describe(space, kernel, sock, kind)?;
-        Ok(socket.map(|socket| self.sockets.entry(sock).or_insert(socket)))
+        Ok(self.sockets.entry(sock).or_insert(socket))
     }
+}
+
+/// Those of the kinds that we list, by the address of each one's `struct sock`.
+pub(crate) fn open_sockets(
+    space: &mut Space,
+    kernel: &Kernel,
+    task: Address,
+) -> Result<Vec<(Address, Socket)>> {
+    let (at, mut sockets) = (&kernel.offsets, Vec::new());
+    for sock in space.steadily(|space| held_by(space, kernel, task))? {
+        let kind = (space.u16(sock + at.sock_type)?, space.u16(sock + at.sock_protocol)?);
+        sockets.extend(describe(space, kernel, sock, kind)?.map(|socket| (sock, socket)));
+    }
+    Ok(sockets)
 }
 
 /// The `struct sock`s among a task's open files.
@@ -147,7 +147,10 @@ fn add_hashed(space: &mut Space, kernel: &Kernel, found: &mut Found) -> Result<(
         for bucket in 0..=u64::from(mask) {
             let head = buckets + bucket * stride + head;
             for node in space.steadily(|space| walk::chain(space, head))? {
-                found.add(space, kernel, node - at.sock_link, kind)?;
+                let sock = node - at.sock_link;
+                if let Some(socket) = describe(space, kernel, sock, kind)? {
+                    found.add(sock, socket)?;
+                }
             }
         }
     }

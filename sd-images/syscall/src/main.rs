@@ -1,22 +1,20 @@
 //! `sd:syscall`. In its image, `/sd/run`, `/sd/configure` and each verb is a link to this program.
 
 mod call;
-mod daemon;
 mod policy;
 mod reader;
-mod watched;
+mod tracer;
 
-use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::{env, io};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use clap::{Args, Parser};
 use serde::{Deserialize, Serialize};
-use ssc_proto::{Name, wire};
-use ssc_sd::daemon::reach;
+use ssc_proto::Name;
+use ssc_sd_monitor::{Request, ask};
 
-const REQUESTS: &str = "/run/syscall-requests";
+use tracer::Tracer;
 
 #[derive(Parser)]
 #[command(multicall = true)]
@@ -35,7 +33,7 @@ enum Verb {
 }
 
 #[derive(Args, Serialize, Deserialize)]
-struct Trace {
+pub struct Trace {
     /// Needed if this SD monitors several
     vm: Option<Name>,
     /// Only the calls of the program with this path in the guest
@@ -46,36 +44,21 @@ struct Trace {
     json: bool,
 }
 
-/// The daemon answers each with a `Result<String, String>`, for the caller to print.
-#[derive(Serialize, Deserialize)]
-enum Request {
-    Trace(Trace),
-    Resume(Option<Name>),
-    Configure(std::path::PathBuf),
-}
-
-fn ask(request: &Request) -> Result<UnixStream> {
-    let mut daemon = reach(REQUESTS)?;
-    wire::send(&mut daemon, request)?;
-    let said = wire::receive::<Result<String, String>>(&mut daemon)?.map_err(|why| anyhow!(why))?;
-    eprint!("{said}");
-    Ok(daemon)
-}
-
-fn trace(trace: Trace) -> Result<()> {
-    io::copy(&mut ask(&Request::Trace(trace))?, &mut io::stdout())?;
-    let patience = reader::PATIENCE.as_secs();
-    bail!("the trace has ended: the daemon stopped, or nothing was read for {patience} s")
+fn perform(verb: Verb) -> Result<()> {
+    match verb {
+        Verb::Trace(trace) => {
+            let (vm, mut calls) = ask::<Tracer>(Request::Ask(trace.vm.clone(), trace))?;
+            eprintln!("Tracing {vm}.");
+            io::copy(&mut calls, &mut io::stdout())?;
+            let patience = reader::PATIENCE.as_secs();
+            bail!("the trace has ended: the daemon stopped, or nothing was read for {patience} s")
+        }
+        Verb::Resume { vm } => ask::<Tracer>(Request::Resume(vm)).map(drop),
+        Verb::Configure => ask::<Tracer>(Request::Configure(env::current_dir()?)).map(drop),
+        Verb::Run => ssc_sd_monitor::run::<Tracer>(),
+    }
 }
 
 fn main() -> ExitCode {
-    ssc_sd::plug::exit(match Verb::parse() {
-        Verb::Trace(request) => trace(request),
-        Verb::Resume { vm } => ask(&Request::Resume(vm)).map(drop),
-        Verb::Configure => env::current_dir()
-            .map_err(Into::into)
-            .and_then(|draft| ask(&Request::Configure(draft)))
-            .map(drop),
-        Verb::Run => daemon::run(),
-    })
+    ssc_sd::plug::exit(perform(Verb::parse()))
 }

@@ -1,14 +1,11 @@
 //! Which calls each program may make, and what happens otherwise.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use ssc_sd_monitor::policy::{self, ANY, Reactions};
 use syscalls::Sysno;
-
-/// Stands for every program that has no section of its own.
-pub const OTHERS: &str = "*";
 
 #[derive(Default)]
 struct Rules {
@@ -27,61 +24,33 @@ impl Rules {
 
 #[derive(Default)]
 pub struct Policy {
-    pub pauses_on_violation: bool,
-    pub runs_on_failure: bool,
+    pub reactions: Reactions,
     programs: BTreeMap<String, Rules>,
 }
 
-/// A path as the guest's are reported.
-pub fn escaped(path: &str) -> String {
-    path.as_bytes().escape_ascii().to_string()
-}
-
 impl Policy {
-    /// Every file in the folder, in order of name.
     pub fn read(folder: &Path) -> Result<Self> {
-        let mut files = fs::read_dir(folder)?.collect::<Result<Vec<_>, _>>()?;
-        files.sort_by_key(fs::DirEntry::file_name);
-        let (mut policy, mut errors) = (Self::default(), Vec::new());
-        for file in files {
-            let name = file.file_name().to_string_lossy().into_owned();
-            let text = fs::read_to_string(file.path());
-            let text = text.with_context(|| format!("{name} is not a text file"))?;
+        let mut new = Self::default();
+        policy::read(folder, |file| {
             let mut section = None;
-            for (line, number) in text.lines().zip(1..) {
-                let outcome = policy.add(&mut section, without_comment(line));
-                errors.extend(outcome.err().map(|error| format!("{name}:{number}: {error}")));
-            }
-        }
-        ensure!(errors.is_empty(), "{}", errors.join("\n"));
-        Ok(policy)
+            file.lines(|keyword, rest| new.add(&mut section, keyword, rest))
+        })?;
+        Ok(new)
     }
 
-    fn add(&mut self, section: &mut Option<String>, line: &str) -> Result<()> {
-        let (keyword, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-        let (keyword, rest) = (keyword.to_ascii_lowercase().replace('_', "-"), rest.trim());
-        let is = |yes: &str, no: &str| match rest.to_ascii_lowercase() {
-            word if word == yes || word == no => Ok(word == yes),
-            _ => Err(anyhow!("write `{keyword} {no}` or `{keyword} {yes}`")),
-        };
-        match keyword.as_str() {
-            "" => {}
-            "on-violation" => self.pauses_on_violation = is("pause", "alert")?,
-            "on-failure" => self.runs_on_failure = is("run", "pause")?,
+    fn add(&mut self, section: &mut Option<String>, keyword: &str, rest: &str) -> Result<()> {
+        match keyword {
+            _ if self.reactions.take(keyword, rest)? => {}
             "program" => {
-                let path = section.insert(escaped(rest.trim_matches(['"', '\''])));
-                let is_plain = |part| !["", ".", ".."].contains(&part) && !part.contains('*');
-                ensure!(
-                    path == OTHERS
-                        || path.strip_prefix('/').is_some_and(|p| p.split('/').all(is_plain)),
-                    "name one program by its whole path, such as /usr/sbin/nginx, or all others by *"
-                );
+                // Its lines are checked even if it is wrong.
+                let path = section.insert(String::new());
+                *path = policy::program(rest)?;
                 self.programs.entry(path.clone()).or_default();
             }
             "allow" | "deny" => {
                 let path = section.clone().context("put a `program` line before this one")?;
                 let (rules, calls) = (self.programs.entry(path).or_default(), calls(rest)?);
-                match keyword.as_str() {
+                match keyword {
                     "allow" => rules.allowed.get_or_insert_default().extend(calls),
                     _ => rules.denied.extend(calls),
                 }
@@ -94,7 +63,7 @@ impl Policy {
     }
 
     pub fn forbids(&self, program: &str, call: Option<Sysno>) -> bool {
-        let rules = self.programs.get(program).or_else(|| self.programs.get(OTHERS));
+        let rules = self.programs.get(program).or_else(|| self.programs.get(ANY));
         rules.is_some_and(|rules| rules.forbid(call))
     }
 
@@ -103,21 +72,13 @@ impl Policy {
     }
 }
 
-/// A `#` within a word may be part of a path.
-fn without_comment(line: &str) -> &str {
-    let starts_word = |at: &usize| line[..*at].chars().next_back().is_none_or(char::is_whitespace);
-    let comment = line.match_indices('#').map(|(at, _)| at).find(starts_word);
-    line[..comment.unwrap_or(line.len())].trim()
-}
-
 fn calls(list: &str) -> Result<Vec<Sysno>> {
-    let words = list.split(|c: char| c.is_whitespace() || c == ',').filter(|w| !w.is_empty());
     let call = |word: &str| {
         let unknown =
             |()| anyhow!("x86-64 Linux has no call {word:?}: use the name that strace prints");
         word.to_ascii_lowercase().parse().map_err(unknown)
     };
-    let calls: Vec<_> = words.map(call).collect::<Result<_>>()?;
+    let calls: Vec<_> = policy::words(list).map(call).collect::<Result<_>>()?;
     ensure!(!calls.is_empty(), "list the calls on the same line");
     Ok(calls)
 }
@@ -128,7 +89,7 @@ mod tests {
 
     fn read(text: &str) -> Result<Policy> {
         let folder = tempfile::tempdir()?;
-        fs::write(folder.path().join("p"), text)?;
+        std::fs::write(folder.path().join("p"), text)?;
         Policy::read(folder.path())
     }
 
@@ -154,7 +115,7 @@ mod tests {
         let text =
             "ON_VIOLATION\tPause # now\r\nProgram \"/opt/é c#\"\r\n  Deny Open,read , write,\r\n";
         let policy = read(text).unwrap();
-        assert!(policy.pauses_on_violation && !policy.runs_on_failure);
+        assert!(policy.reactions.pauses_on_violation && !policy.reactions.runs_on_failure);
         for call in [Sysno::open, Sysno::read, Sysno::write] {
             assert!(policy.forbids(r"/opt/\xc3\xa9 c#", Some(call)));
         }

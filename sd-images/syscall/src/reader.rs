@@ -4,10 +4,12 @@ use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use ssc_proto::Name;
+use ssc_sd_monitor::policy;
 
+use crate::Trace;
 use crate::call::Call;
-use crate::{Trace, policy};
 
 /// How long a VM may be kept waiting for a reader.
 pub const PATIENCE: Duration = Duration::from_secs(20);
@@ -16,7 +18,7 @@ pub struct Reader {
     pub vm: Name,
     program: Option<String>,
     json: bool,
-    pub stream: UnixStream,
+    stream: UnixStream,
 }
 
 impl Reader {
@@ -24,6 +26,11 @@ impl Reader {
         stream.set_write_timeout(Some(PATIENCE))?;
         let program = trace.program.as_deref().map(policy::escaped);
         Ok(Self { vm, program, json: trace.json, stream })
+    }
+
+    /// It sends nothing more, so only then is its stream ready.
+    pub fn has_gone(&self) -> bool {
+        poll(&mut [PollFd::new(&self.stream, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 
     pub fn offer(&mut self, call: &Call) -> io::Result<()> {

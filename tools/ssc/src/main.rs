@@ -98,6 +98,7 @@ fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
         Command::Sd(SdCommand::Call { sd, words }) => return sd::call(&udom0()?, sd, words),
         Command::Sd(SdCommand::Configure { sd, path }) => sd::configure(&udom0()?, &sd, &path),
         Command::Sd(SdCommand::Build { folder, output }) => sd::build(&folder, output),
+        Command::Sd(SdCommand::Hash { sources, output }) => sd::hash(&sources, &output),
         Command::Alerts { follow, since, style } => {
             alerts::alerts(&home()?, &udom0()?, since, follow, style)
         }

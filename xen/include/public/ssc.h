@@ -122,7 +122,18 @@ struct xen_ssc_copy {
  * post that has the same traps fills it, and gets the events that waited.
  */
 #define XEN_SSC_TRAP_syscall (1U << 0)  /* After SYSCALL, before the kernel runs. */
-#define XEN_SSC_TRAP_all     0x1U
+/*
+ * Before a frame executes: for the first time since the post was taken up, and
+ * again after any write.  The frame is read-only from the event on.  If it is
+ * written to before the release, the event comes again.
+ */
+#define XEN_SSC_TRAP_execute (1U << 1)
+/*
+ * Before a vCPU first writes to such a frame, or just after if the instruction
+ * is in that frame.  Only together with XEN_SSC_TRAP_execute.
+ */
+#define XEN_SSC_TRAP_write   (1U << 2)
+#define XEN_SSC_TRAP_all     0x7U
 
 struct xen_ssc_post {
     uint16_t traps;
@@ -167,10 +178,14 @@ struct xen_ssc_event {
     uint16_t trap;          /* Zero if none waits. */
     uint16_t flags;
 #define XEN_SSC_EVENT_compat (1U << 0)  /* Not from 64-bit code. */
+#define XEN_SSC_EVENT_user   (1U << 1)  /* From ring 3. */
     uint32_t vcpu;
     /* As they were before the instruction. */
     uint64_t rip, rsp, cr3, shadow_gs;
-    /* For a system call: rax, rdi, rsi, rdx, r10, r8 and r9. */
+    /*
+     * For a system call: rax, rdi, rsi, rdx, r10, r8 and r9.
+     * Otherwise: the frame's number, and the base of GS.
+     */
     uint64_t data[11];
 };
 

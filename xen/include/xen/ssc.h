@@ -11,6 +11,7 @@
 
 struct cpu_user_regs;
 struct domain;
+struct npfec;
 struct page_info;
 struct ssc_posts;
 struct vcpu;
@@ -45,6 +46,9 @@ struct ssc_domain {
     struct ssc_posts *posts;    /* From its first trap on. */
     uint16_t traps;             /* Of all its posts.  Changes only while paused. */
     uint16_t vacancies;
+    bool resetting;             /* Its frames' access.  That holds one pause. */
+    unsigned long next_to_reset;
+    unsigned long code_writes;  /* Under the p2m lock. */
     /* Of an SD: how far a preempted revocation has got. */
     unsigned long next_to_sweep;
 };
@@ -59,6 +63,11 @@ int ssc_check_channel(const struct domain *owner, const struct domain *peer);
 int ssc_check_flask_op(uint32_t cmd);
 int ssc_domain_create(struct domain *d, uint32_t ssidref);
 bool ssc_console_muted(void);
+
+/* code.c */
+#define ssc_traps_code(d) ((d)->ssc.traps & XEN_SSC_TRAP_execute)
+bool ssc_code_fault(unsigned long gfn, struct npfec fault);
+void ssc_will_write(struct domain *d, unsigned long gfn);
 
 /* grant.c */
 int ssc_domain_kill(struct domain *d);

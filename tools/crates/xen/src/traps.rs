@@ -9,6 +9,7 @@ use crate::{GuestMemory, Xen};
 
 const OPTIONAL: u16 = 1;
 const COMPAT: u16 = 1;
+const USER: u16 = 2;
 const NO_VCPU: u32 = u32::MAX;
 
 /// One monitor's traps. The default has none, and so ends a post.
@@ -21,6 +22,7 @@ pub struct Post {
 
 impl Post {
     pub const SYSCALL: u16 = 1;
+    pub const EXECUTE: u16 = 2;
 
     /// The VM is paused if its monitor dies.
     pub fn needed(traps: u16) -> Self {
@@ -53,13 +55,26 @@ pub struct Event {
     pub rsp: u64,
     pub cr3: u64,
     pub shadow_gs: u64,
-    /// A system call's number, and then its arguments.
+    /// A system call's number and arguments; or else a frame's number, and the base of GS.
     pub data: [u64; 11],
 }
 
 impl Event {
     pub fn is_64_bit(&self) -> bool {
         self.flags & COMPAT == 0
+    }
+
+    pub fn is_from_user(&self) -> bool {
+        self.flags & USER != 0
+    }
+
+    /// The base of GS in the guest's kernel, which swaps the two on its way in.
+    pub fn kernel_gs(&self) -> u64 {
+        if self.trap == Post::SYSCALL || self.is_from_user() {
+            self.shadow_gs
+        } else {
+            self.data[1]
+        }
     }
 }
 

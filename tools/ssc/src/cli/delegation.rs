@@ -12,7 +12,7 @@ Rights, in any case, apart or with commas:
   KERN_MEM  Copy or map (read-only) any frame, and so all user memory too
   USER_MEM  Copy by user virtual address, through a vCPU's current page tables
   VCPU      Read registers
-  MONITOR   Pause the VM, and take its vm_event ring, whose events show registers
+  MONITOR   Pause the VM, trap it and take its vm_events, which show registers
   WRITE     Nothing alone. Adds writing by copy to KERN_MEM and USER_MEM, and
             replies that alter the VM to MONITOR";
 
@@ -59,6 +59,16 @@ pub enum SdCommand {
         /// Where to write the image [default: DIR.sd]
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
+    },
+    /// Make sd:patagonix's database of the code that a VM may run, without a host
+    #[command(after_help = example("sd hash debian.img -o web.code"))]
+    Hash {
+        /// A root folder, a disk image, a kernel, an initramfs, a module or a program
+        #[arg(required = true, value_name = "SOURCE")]
+        sources: Vec<PathBuf>,
+        /// Where to write the database
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
     },
 }
 

@@ -4,8 +4,9 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
+use ssc_code::{Counts, Writer};
 use ssc_proto::sd::Output;
 use ssc_proto::tenant::{Request, Sd};
 use ssc_proto::units::format_size;
@@ -19,7 +20,7 @@ use crate::furnish;
 use crate::host::Udom0;
 use crate::local::draft::Draft;
 use crate::local::image::{self, Recipe};
-use crate::local::{plan, routes};
+use crate::local::{code, plan, routes};
 use crate::output::{self, Defuser};
 
 pub fn build(folder: &Path, file: Option<PathBuf>) -> Result<()> {
@@ -32,6 +33,29 @@ pub fn build(folder: &Path, file: Option<PathBuf>) -> Result<()> {
     draft.commit()?;
     let (file, size) = (file.display(), format_size(image.len() as u64));
     output::say(format_args!("Built {file} ({size}). Run it with image = \"{file}\" in a .cfg."))
+}
+
+pub fn hash(sources: &[PathBuf], file: &Path) -> Result<()> {
+    let is_source =
+        |file| sources.iter().any(|source| source.canonicalize().is_ok_and(|it| it == file));
+    ensure!(
+        !file.canonicalize().is_ok_and(is_source),
+        "{} is to be read: give -o another file",
+        file.display()
+    );
+    let (draft, mut writer) = (Draft::new(file, true)?, Writer::default());
+    sources.iter().try_for_each(|source| code::add(&mut writer, source))?;
+    let (Counts { programs, kernels, modules }, database) = (writer.counts, writer.finish()?);
+    draft.write_at(0, &database)?;
+    draft.set_len(database.len() as u64)?;
+    draft.commit()?;
+    if kernels == 0 {
+        output::notice("it has no kernel, so sd:patagonix will need a database with one beside it");
+    }
+    let (file, size) = (file.display(), format_size(database.len() as u64));
+    output::say(format_args!(
+        "Wrote {file} ({size}). Programs and libraries: {programs}. Kernels: {kernels}. Modules: {modules}."
+    ))
 }
 
 fn beside(folder: &Path) -> Result<PathBuf> {

@@ -18,7 +18,7 @@ struct Reader {
     is_stock: bool,
 }
 
-/// A stock SD reads only Unix text, so for one that is what text becomes. Others get every byte.
+/// For a stock SD, all but a database of code becomes Unix text. Others get every byte.
 pub fn load(path: &Path, is_stock: bool) -> Result<Bundle> {
     let mut reader = Reader { bundle: Bundle::default(), room: MAX_PARCEL as u64, is_stock };
     let name = path.file_name().filter(|_| !path.is_dir()).unwrap_or_default();
@@ -45,7 +45,8 @@ impl Reader {
             format!("with {shown}, the configuration is over {most} or {MAX_FILES} files")
         })?;
         let bytes = read(source)?;
-        self.bundle.0.insert(name.into(), if self.is_stock { mended(bytes) } else { bytes });
+        let is_text = self.is_stock && !bytes.starts_with(ssc_code::MAGIC);
+        self.bundle.0.insert(name.into(), if is_text { mended(bytes) } else { bytes });
         Ok(())
     }
 }

@@ -1,10 +1,12 @@
 //! The tenant's own files. Nothing here speaks to a host.
 
 pub mod bundle;
+pub mod code;
 pub mod core;
 pub mod deployment;
 pub mod disk;
 pub mod draft;
+mod ext4;
 pub mod files;
 pub mod image;
 pub mod keyring;

@@ -1,5 +1,8 @@
 //! Finds the inodes and blocks of files in an ext2, ext3 or ext4 image, by `debugfs`.
 
+mod contents;
+pub mod partitions;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Write;
@@ -11,7 +14,6 @@ use rustix::fs::FileType;
 use ssc_volume::BLOCK;
 use ssc_volume::guard::{INODE, Manifest};
 
-use super::number;
 use crate::local::tool;
 
 const ROOT: u64 = 2;
@@ -34,6 +36,12 @@ struct Child {
     inode: u64,
     kind: FileType,
     name: String,
+}
+
+impl Child {
+    fn root() -> Self {
+        Self { inode: ROOT, kind: FileType::Directory, name: String::new() }
+    }
 }
 
 struct Stored {
@@ -60,7 +68,7 @@ impl<'f> FileSystem<'f> {
 
     /// Takes in a file, or a folder with all that it holds, and each link on the way to it.
     pub fn include(&mut self, path: &str) -> Result<bool> {
-        let root = Child { inode: ROOT, kind: FileType::Directory, name: String::new() };
+        let root = Child::root();
         let mut ahead: Vec<String> = path.rsplit('/').map(Into::into).collect();
         let (mut here, mut links) = (root.clone(), Vec::new());
         while let Some(name) = ahead.pop() {
@@ -83,17 +91,18 @@ impl<'f> FileSystem<'f> {
             links.push((child.inode, format!("the link {name} to {target}")));
         }
         self.included.extend(links);
-        self.include_tree(Child { name: path.trim_end_matches('/').into(), ..here }).map(|()| true)
+        let top = Child { name: path.trim_end_matches('/').into(), ..here };
+        for Child { inode, name, .. } in self.tree(top)? {
+            self.included.entry(inode).or_insert(if name.is_empty() { "/".into() } else { name });
+        }
+        Ok(true)
     }
 
-    fn include_tree(&mut self, top: Child) -> Result<()> {
-        let (mut level, mut seen) = (vec![top], BTreeSet::new());
+    /// `top` and all below it, each named by its path.
+    fn tree(&self, top: Child) -> Result<Vec<Child>> {
+        let (mut level, mut seen, mut all) = (vec![top], BTreeSet::new(), Vec::new());
         while !level.is_empty() {
-            for Child { inode, name, .. } in &level {
-                self.included
-                    .entry(*inode)
-                    .or_insert_with(|| if name.is_empty() { "/".into() } else { name.clone() });
-            }
+            all.extend_from_slice(&level);
             level.retain(|child| child.kind == FileType::Directory && seen.insert(child.inode));
             let listings =
                 self.list(&level.iter().map(|folder| folder.inode).collect::<Vec<_>>())?;
@@ -108,7 +117,7 @@ impl<'f> FileSystem<'f> {
             };
             level = level.into_iter().zip(listings).flat_map(within).collect();
         }
-        Ok(())
+        Ok(all)
     }
 
     pub fn hash(&self, manifest: &mut Manifest) -> Result<()> {
@@ -142,7 +151,7 @@ impl<'f> FileSystem<'f> {
             _ => bail!("a name in a folder has a line break, near {line:?}"),
         };
         let is_used = |line: &&str| !line.is_empty() && !line.starts_with("/0/");
-        let listings = self.ask("ls -p", folders)?;
+        let listings = self.ask("ls -p <{}>", folders)?;
         listings
             .iter()
             .map(|listing| listing.lines().filter(is_used).map(child).collect())
@@ -162,7 +171,11 @@ impl<'f> FileSystem<'f> {
             let blocks = blocks.split_whitespace().filter(|_| has_map(&inode)).map(at);
             Ok(Stored { blocks: blocks.collect::<Result<_>>()?, inode: (offset, inode) })
         };
-        self.ask("imap", inodes)?.into_iter().zip(self.ask("blocks", inodes)?).map(stored).collect()
+        self.ask("imap <{}>", inodes)?
+            .into_iter()
+            .zip(self.ask("blocks <{}>", inodes)?)
+            .map(stored)
+            .collect()
     }
 
     fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
@@ -171,12 +184,14 @@ impl<'f> FileSystem<'f> {
         Ok(bytes)
     }
 
-    /// One answer for each inode.
+    /// One answer for each inode, whose number takes the place of `{}`.
     fn ask(&self, command: &str, inodes: &[u64]) -> Result<Vec<String>> {
-        let program =
-            tool::find("debugfs").context("sd:integrity needs debugfs: install e2fsprogs")?;
+        let program = tool::find("debugfs")
+            .context("reading a disk image needs debugfs: install e2fsprogs")?;
         let mut script = tempfile::NamedTempFile::with_prefix("ssc-")?;
-        inodes.iter().try_for_each(|inode| writeln!(script, "{command} <{inode}>"))?;
+        inodes.iter().try_for_each(|inode| {
+            writeln!(script, "{}", command.replace("{}", &inode.to_string()))
+        })?;
         let mut debugfs = Command::new(program);
         debugfs.arg("-f").arg(script.path()).arg(format!("/proc/self/fd/0?offset={}", self.start));
         let ran = debugfs
@@ -206,4 +221,9 @@ fn has_map(inode: &[u8]) -> bool {
         FileType::Symlink => number(&inode[4..8]) >= MAP.len() as u64,
         kind => matches!(kind, FileType::RegularFile | FileType::Directory),
     }
+}
+
+/// Little-endian.
+fn number(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |number, byte| (number << 8) | u64::from(*byte))
 }

@@ -1,8 +1,5 @@
 //! What `sd:integrity` guards: the tenant's list of paths, and their hashes in an image.
 
-mod ext4;
-mod partitions;
-
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
@@ -11,7 +8,7 @@ use ssc_proto::sd::MAX_PARCEL;
 use ssc_volume::guard::Manifest;
 
 use super::disk::DiskImage;
-use ext4::FileSystem;
+use super::ext4::{FileSystem, partitions};
 
 /// One absolute path on each line. A line that starts with `#` is a comment.
 pub fn paths(config: &Bundle) -> Result<BTreeSet<String>> {
@@ -55,9 +52,4 @@ pub fn hash<'p>(
         "the protected files in {shown} are over about 1.3 GiB: name fewer"
     );
     Ok((encoded, found))
-}
-
-/// Little-endian.
-fn number(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |number, byte| (number << 8) | u64::from(*byte))
 }

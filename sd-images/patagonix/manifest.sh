@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+program run configure verbs/seen verbs/resume

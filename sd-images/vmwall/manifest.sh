@@ -1,0 +1,5 @@
+# shellcheck shell=bash
+program run configure
+shell
+bridge
+debian /usr/sbin/nft

@@ -1,0 +1,40 @@
+//! Reads whole files out of an image.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use anyhow::{Context, Result};
+use rustix::fs::FileType;
+
+use super::{Child, FileSystem};
+
+/// Files that are copied out at once.
+const BATCH: usize = 256;
+
+impl FileSystem<'_> {
+    /// Visits each regular file that is `wanted` for its path and its first block.
+    pub fn each_file(
+        &self,
+        wanted: impl Fn(&str, &[u8]) -> bool,
+        mut visit: impl FnMut(&str, &[u8]),
+    ) -> Result<()> {
+        let files = self.tree(Child::root())?.into_iter().rev();
+        let files = files.filter(|child| child.kind == FileType::RegularFile);
+        let paths: BTreeMap<_, _> = files.map(|child| (child.inode, child.name)).collect();
+        let (inodes, mut chosen) = (paths.keys().copied().collect::<Vec<_>>(), Vec::new());
+        for (inode, answer) in inodes.iter().zip(self.ask("bmap <{}> 0", &inodes)?) {
+            let block = answer.split_whitespace().next().and_then(|it| it.parse::<u32>().ok());
+            let block = u64::from(block.context("debugfs did not place a file")?);
+            let start = self.read(self.start + block * self.block, self.block as usize)?;
+            chosen.extend((block != 0 && wanted(&paths[inode], &start)).then_some(*inode));
+        }
+        for batch in chosen.chunks(BATCH) {
+            let folder = tempfile::TempDir::with_prefix("ssc-")?;
+            self.ask(&format!("dump <{{}}> \"{}/{{}}\"", folder.path().display()), batch)?;
+            for inode in batch {
+                visit(&paths[inode], &fs::read(folder.path().join(inode.to_string()))?);
+            }
+        }
+        Ok(())
+    }
+}
