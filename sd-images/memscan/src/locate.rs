@@ -80,22 +80,19 @@ fn candidate(memory: &mut dyn Memory, boundary: u64) -> Result<Option<Image>> {
 }
 
 impl Image {
-    /// The last read-only pages before `.data`. The writable gap between the two has been freed,
-    /// so a process may have filled it.
+    /// The read-only pages around the last 2 MiB boundary before `.data`. The gap after them has
+    /// been freed: a process may have filled it, and a page of it that holds a module is read-only.
     pub fn rodata(&self, space: &mut Space) -> Result<Range<Address>> {
         // Whether a read-only page is executable tells text from data.
         let mut read_only = |page| -> Result<_> {
             Ok(space.translate(page)?.filter(|m| !m.writable).map(|m| m.executable))
         };
-        let mut end = self.data;
-        while read_only(end - PAGE)?.is_none() {
-            end = end - PAGE;
-            if self.data.since(end) > ALIGNMENT {
-                return Err(Error::Booting);
-            }
+        let (mut start, mut end) = (self.data - ALIGNMENT, self.data - ALIGNMENT);
+        let kind = Some(read_only(start)?.ok_or(Error::Booting)?);
+        while end < self.data && read_only(end)? == kind {
+            end = end + PAGE;
         }
-        let (mut start, last) = (end, read_only(end - PAGE)?);
-        while end.since(start) < MAX_RODATA && read_only(start - PAGE)? == last {
+        while end.since(start) < MAX_RODATA && read_only(start - PAGE)? == kind {
             start = start - PAGE;
         }
         Ok(start..end)

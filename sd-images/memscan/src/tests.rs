@@ -7,7 +7,7 @@ use crate::btf::{Btf, kind};
 use crate::fake::formats::BtfWriter;
 use crate::fake::{self, DATA, Fake, TEXT, Version, handler};
 use crate::locate::{ALIGNMENT, STACK_END_MAGIC};
-use crate::space::{FRAME_MASK, PAGE, WRITABLE};
+use crate::space::{FRAME_MASK, PAGE, PRESENT, WRITABLE};
 use crate::*;
 
 const WILD: Address = Address(0xffff_8888_dead_0000);
@@ -87,6 +87,18 @@ fn waits_for_the_boot_to_end() {
     assert!(matches!(Kernel::find(&mut fake), Err(Error::Booting)));
     fake.set(DATA, Address(0));
     assert!(matches!(Kernel::find(&mut fake), Err(Error::NoKernel)));
+}
+
+#[test]
+fn a_read_only_page_in_the_freed_gap_is_not_taken_for_rodata() {
+    let Guest { mut fake, .. } = Guest::new();
+    let (text_entry, table) = (TEXT + fake.root + 2 * PAGE + 8 * 37, fake.allocate());
+    for page in 0..512 {
+        let access = if page == 510 { WRITABLE } else { 0 };
+        fake.set(table + 8 * page, Address((page * PAGE) | PRESENT | access));
+    }
+    fake.set(text_entry, Address(table.since(TEXT) | PRESENT | WRITABLE));
+    Kernel::find(&mut fake).unwrap();
 }
 
 #[test]
