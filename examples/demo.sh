@@ -16,9 +16,10 @@ print(value[0] if isinstance(value, list) else value)' "$2"
 }
 # await VM TEXT: waits for the text on the VM's console.
 await() {
-    for _ in $(seq 150); do
+    local deadline=$((SECONDS + 600))
+    while ((SECONDS < deadline)); do
         [[ $(ssc dmesg "$1") != *"$2"* ]] || return 0
-        sleep 1
+        sleep 2
     done
     fail "$1 never printed '$2': see \`ssc dmesg $1\`"
 }

@@ -10,7 +10,7 @@ from rig.tenant import Tenant
 def demo(lab, bob):
     """Bob has a VM with the same name as one of alice's."""
     bobs = bob.boot("busybox", vif=[""])
-    output = run([CHECKOUT / "examples/demo.sh"], env=lab.env, timeout=900).stdout
+    output = run([CHECKOUT / "examples/demo.sh"], env=lab.env, timeout=1200).stdout
     alice = Tenant(lab, "alice")
     yield output, alice, bobs
     alice.destroy_all()

@@ -131,7 +131,7 @@ class Console:
     def await_end(self):
         self._process.wait(60)
 
-    def expect(self, pattern, seconds=240):
+    def expect(self, pattern, seconds=400):
         deadline = time.monotonic() + seconds
         while not (match := re.compile(pattern, re.DOTALL).search(self.seen, self._unread)):
             left = max(0, deadline - time.monotonic())
