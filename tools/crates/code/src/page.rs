@@ -6,6 +6,8 @@ use ssc_crypto::Digest;
 
 pub const PAGE: usize = 4096;
 const WORD: usize = 8;
+/// The key of a page in which every word varies, such as one full of static calls' trampolines.
+const ANY: u64 = 0;
 
 /// The privilege with which a page may first run. Each is also the tag of its record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +32,8 @@ pub struct Page {
 }
 
 impl Page {
-    /// What `bytes` lacks of a page is zero, and what `varies` lacks is false.
+    /// What `bytes` lacks of a page is zero, and what `varies` lacks is false. None if too little
+    /// of the page is fixed for it to be told from another.
     pub fn new(mode: Mode, bytes: &[u8], varies: &[bool]) -> Option<Self> {
         let mut page = [0; PAGE];
         page[..bytes.len()].copy_from_slice(bytes);
@@ -39,7 +42,9 @@ impl Page {
         let variety = |word: &[u8]| (0..WORD).filter(|&at| !word[..at].contains(&word[at])).count();
         let words = page.chunks(WORD).zip(keys(&page)).enumerate();
         let fixed = words.filter(|(index, _)| is_fixed(*index)).map(|(_, word)| word);
-        let (_, key) = fixed.max_by_key(|(word, key)| (variety(word), key.reverse_bits()))?;
+        let best = fixed.max_by_key(|(word, key)| (variety(word), key.reverse_bits()));
+        let is_telling = varies.iter().filter(|byte| **byte).count() <= PAGE * 3 / 4;
+        let key = best.map(|(_, key)| key).or(is_telling.then_some(ANY))?;
         let runs = runs(varies);
         Some(Self { mode, key, digest: digest(&page, &runs)?, runs })
     }
@@ -57,12 +62,13 @@ fn runs(mut varies: &[bool]) -> Vec<u8> {
     runs
 }
 
-/// One for each aligned word. They only narrow a search: the hash decides.
+/// One for each aligned word, then [`ANY`]. They only narrow a search: the hash decides.
 pub fn keys(page: &[u8; PAGE]) -> impl Iterator<Item = u64> {
-    page.chunks_exact(WORD).zip(0u64..).map(|(word, index)| {
+    let words = page.chunks_exact(WORD).zip(0u64..).map(|(word, index)| {
         let word = u64::from_le_bytes(word.try_into().expect("the chunks are exact"));
         (word ^ index).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-    })
+    });
+    words.chain([ANY])
 }
 
 /// With the bytes that vary taken as zero. None if the runs overshoot.

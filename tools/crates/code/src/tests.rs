@@ -61,6 +61,15 @@ fn just_the_bytes_that_vary_are_left_out() {
 }
 
 #[test]
+fn a_page_needs_no_fixed_word_but_does_need_fixed_bytes() {
+    let (_, page) = program();
+    let varies: Vec<_> = (0..PAGE).map(|at| at % 8 < 5).collect();
+    let known = Page::new(Mode::Kernel, &page, &varies).unwrap();
+    assert!(page::keys(&[0xcc; PAGE]).any(|key| key == known.key));
+    assert!(Page::new(Mode::Kernel, &page, &[true; PAGE]).is_none());
+}
+
+#[test]
 fn every_part_of_an_initramfs_is_read() {
     let (file, page) = program();
     let archive = cpio("./bin/sh", &file);
