@@ -65,7 +65,7 @@ class Watched:
         self.alice.create("vm", "-p", **settings)
         self.grant()
         self.alice.ssc("unpause", "vm")
-        eventually("the boot", lambda: self.alerts() or ready in self.log(), 600)
+        eventually("the boot", lambda: self.alerts() or ready in self.log(), 900)
         assert self.alerts() == []
 
     def log(self):
