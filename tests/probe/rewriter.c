@@ -31,7 +31,8 @@ int main(int argc, char **argv)
         return 1;
 
     if ( !strcmp(verb, "anonymous") )
-        code = memset(mmap(NULL, PAGE, RWX, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0xc3, 1);
+        /* A lone `ret` would not do: that is the last page of code of some libraries. */
+        code = memset(mmap(NULL, PAGE, RWX, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0xc3, 64);
     else if ( !strcmp(verb, "again") )
     {
         /* The first write makes the page private, so that the second is to a frame that has run. */
