@@ -32,6 +32,9 @@ def test_a_harmless_rule_compiles():
         "allow sd_t udomu_t:mmu map_write;",
         "allow sd_t udomu_t:ssc grant;",
         "allow udom0_t sd_t:ssc read_kernel;",
+        "allow udom0_t mtsd_net_t:domain pause;",
+        "allow sdom0_t mtsd_mon_t:grant map_read;",
+        "allow mtsd_mon_t udomu_t:ssc write;",
     ],
 )
 def test_a_rule_that_breaks_a_property_does_not(rule):

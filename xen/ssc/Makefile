@@ -1,6 +1,7 @@
 obj-y += access.o
 obj-y += code.o
 obj-y += copy.o
+obj-y += device.o
 obj-y += grant.o
 obj-y += label.o
 obj-y += map.o

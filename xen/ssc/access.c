@@ -119,6 +119,13 @@ static const struct {
         [SECCLASS_SSC]     = SSC__MONITOR } },
     { XEN_SSC_RIGHT_write, {
         [SECCLASS_SSC]     = SSC__WRITE } },
+    { XEN_SSC_RIGHT_device, {
+        [SECCLASS_SSC]     = SSC__DEVICE } },
+};
+
+/* The most that an MTSD's rights come to. */
+static const rights_t read_and_trap = {
+    [SECCLASS_SSC] = SSC__STATUS | SSC__HOLDERS | SSC__READ_KERNEL | SSC__MONITOR,
 };
 
 /* These reach only a port, or a page, that the other side has offered. */
@@ -174,6 +181,11 @@ static uint32_t delegated(unsigned int rights, uint16_t class)
     return perms;
 }
 
+static bool has_vifs(unsigned int role)
+{
+    return role == XEN_SSC_ROLE_UDOMU || role == XEN_SSC_ROLE_SD;
+}
+
 static uint32_t within_tenant(const struct domain *s, const struct domain *t,
                               uint16_t class)
 {
@@ -199,6 +211,15 @@ static uint32_t within_tenant(const struct domain *s, const struct domain *t,
 
     if ( from == XEN_SSC_ROLE_UDOMU && to == XEN_SSC_ROLE_SD )
         return signal[class];
+
+    if ( from == XEN_SSC_ROLE_MTSD_NET && has_vifs(to) )
+        return signal[class] | use_grants[class];
+
+    if ( has_vifs(from) && to == XEN_SSC_ROLE_MTSD_NET )
+        return signal[class];
+
+    if ( from == XEN_SSC_ROLE_MTSD_MON && to == XEN_SSC_ROLE_UDOMU )
+        return delegated(ssc_rights(s, t), class) & read_and_trap[class];
 
     return 0;
 }
@@ -239,10 +260,15 @@ static uint32_t rights_over(const struct domain *s, const struct domain *t,
         if ( !ssc_is_tenant_role(to) )
             return observe[class] | signal[class];
 
-        return observe[class] | signal[class] | suspend[class] |
-               allot_cpus[class] |
-               (to != XEN_SSC_ROLE_UDOM0 ? use_grants[class] : 0);
+        return observe[class] | suspend[class] | allot_cpus[class] |
+               (to != XEN_SSC_ROLE_MTSD_MON ? signal[class] : 0) |
+               (has_vifs(to) || to == XEN_SSC_ROLE_MTSD_NET ? use_grants[class] : 0);
 
+    case XEN_SSC_ROLE_MTSD_MON:
+        if ( to == XEN_SSC_ROLE_SDOM0 )
+            break;
+        fallthrough;
+    case XEN_SSC_ROLE_MTSD_NET:
     case XEN_SSC_ROLE_UDOM0:
     case XEN_SSC_ROLE_UDOMU:
     case XEN_SSC_ROLE_SD:

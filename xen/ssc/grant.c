@@ -57,13 +57,13 @@ bool ssc_paused_by_holder(const struct domain *d)
 int ssc_list_holders(const struct domain *d, struct xen_ssc_holders *out)
 {
     const struct domain *currd = current->domain;
+    bool may_grant = currd == ssc_domb || ssc_role(currd) == XEN_SSC_ROLE_UDOM0;
     const struct ssc_holding *h;
     struct xen_ssc_grant *next = out->grant;
 
     memset(out, 0, sizeof(*out));
     for_each_holding ( d, h )
-        if ( h->rights &&
-             (ssc_role(currd) != XEN_SSC_ROLE_SD || h->holder == currd) )
+        if ( h->rights && (may_grant || h->holder == currd) )
             *next++ = (struct xen_ssc_grant){ h->holder->domain_id, h->rights };
 
     return 0;
@@ -72,6 +72,7 @@ int ssc_list_holders(const struct domain *d, struct xen_ssc_holders *out)
 static int grant(struct domain *holder, struct domain *d, unsigned int rights)
 {
     struct ssc_holding *h = ssc_holding(holder, d) ?: ssc_holding(NULL, d);
+    int rc;
 
     if ( holder->is_dying || d->is_dying )
         return -ESRCH;
@@ -83,6 +84,10 @@ static int grant(struct domain *holder, struct domain *d, unsigned int rights)
 
     if ( !h )
         return -ENOSPC;
+
+    rc = rights & XEN_SSC_RIGHT_device ? ssc_plug_device(holder, d) : 0;
+    if ( rc )
+        return rc;
 
     ACCESS_ONCE(h->holder) = holder;
     smp_wmb();
@@ -111,6 +116,8 @@ static int revoke(struct domain *holder, struct domain *d, unsigned int rights)
 
         if ( rights & (XEN_SSC_RIGHT_monitor | XEN_SSC_RIGHT_write) )
             ssc_discard_replies(holder, d);
+        if ( rights & XEN_SSC_RIGHT_device )
+            ssc_unplug_device(holder, d);
     }
 
     rc = ssc_sweep_mappings(holder);
@@ -149,7 +156,9 @@ int ssc_delegate(struct domain *d, const struct xen_ssc_grant *request,
         return -ESRCH;
 
     /* An SD is never a target, so no right can be passed on through one. */
-    if ( ssc_role(holder) == XEN_SSC_ROLE_SD &&
+    if ( (ssc_role(holder) == XEN_SSC_ROLE_SD ||
+          (ssc_role(holder) == XEN_SSC_ROLE_MTSD_MON &&
+           current->domain == ssc_domb)) &&
          ssc_role(d) == XEN_SSC_ROLE_UDOMU && ssc_same_tenant(holder, d) )
         rc = (add ? grant : revoke)(holder, d, request->rights);
 

@@ -8,7 +8,7 @@
 #include <security.h>
 
 static struct domain_security_struct __ro_after_init
-labels[XEN_SSC_ROLE_SD + 1];
+labels[XEN_SSC_ROLE_MTSD_MON + 1];
 
 /* Looked up now, so that neither a seal nor the latch can fail half way. */
 static int __init cf_check find_labels(void)
@@ -19,6 +19,8 @@ static int __init cf_check find_labels(void)
         [XEN_SSC_ROLE_UDOM0] = "udom0_t",
         [XEN_SSC_ROLE_UDOMU] = "udomu_t",
         [XEN_SSC_ROLE_SD]    = "sd_t",
+        [XEN_SSC_ROLE_MTSD_NET] = "mtsd_net_t",
+        [XEN_SSC_ROLE_MTSD_MON] = "mtsd_mon_t",
     };
     unsigned int role;
 
@@ -28,7 +30,7 @@ static int __init cf_check find_labels(void)
     for ( role = 0; role < ARRAY_SIZE(labels); role++ )
     {
         struct domain_security_struct *label = &labels[role];
-        char context[32];
+        char context[40];
 
         if ( !types[role] )
             continue;

@@ -9,6 +9,7 @@
 #include <xen/guest_access.h>
 #include <xen/monitor.h>
 #include <xen/vm_event.h>
+#include <xen/xvmalloc.h>
 
 #include <asm/vm_event.h>
 #include <public/hvm/params.h>
@@ -245,4 +246,6 @@ void ssc_domain_free(struct domain *d)
 
     FREE_XENHEAP_PAGE(d->ssc.ring.page);
     ssc_free_posts(d);
+    ssc_scrub_device(d);
+    XVFREE(d->ssc.device);
 }

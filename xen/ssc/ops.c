@@ -148,6 +148,9 @@ static int dispatch(struct domain *d, struct xen_ssc_op *op)
     case XEN_SSC_event:
         return ssc_authorise(d, SSC__MONITOR) ?:
                ssc_fetch_event(d, &op->u.fetch);
+
+    case XEN_SSC_device:
+        return ssc_authorise(d, SSC__DEVICE) ?: ssc_use_device(d, &op->u.device);
     }
 
     return -EOPNOTSUPP;
@@ -181,7 +184,7 @@ long ssc_xsm_op(XEN_GUEST_HANDLE_PARAM(void) arg)
 
     if ( (op.cmd == XEN_SSC_status || op.cmd == XEN_SSC_load ||
           op.cmd == XEN_SSC_holders || op.cmd == XEN_SSC_copy ||
-          op.cmd == XEN_SSC_posts) &&
+          op.cmd == XEN_SSC_posts || op.cmd == XEN_SSC_device) &&
          copy_to_guest(arg, &op, 1) )
         return -EFAULT;
 

@@ -18,7 +18,8 @@ static inline unsigned int ssc_role(const struct domain *d)
 static inline bool ssc_is_tenant_role(unsigned int role)
 {
     return role == XEN_SSC_ROLE_UDOM0 || role == XEN_SSC_ROLE_UDOMU ||
-           role == XEN_SSC_ROLE_SD;
+           role == XEN_SSC_ROLE_SD || role == XEN_SSC_ROLE_MTSD_NET ||
+           role == XEN_SSC_ROLE_MTSD_MON;
 }
 
 /* Of two domains that have been seen in tenants' roles. */
@@ -40,6 +41,13 @@ int ssc_finish_reset(struct domain *d);
 int ssc_copy(struct domain *d, struct xen_ssc_copy *copy);
 int ssc_copy_page(struct page_info *page, unsigned int offset, uint64_t buffer,
                   unsigned int length, bool write);
+
+/* device.c */
+int ssc_use_device(struct domain *d, struct xen_ssc_device *request);
+void ssc_scrub_device(const struct domain *d);
+/* These need the domctl lock. */
+int ssc_plug_device(struct domain *holder, struct domain *d);
+void ssc_unplug_device(const struct domain *holder, struct domain *d);
 
 /* grant.c */
 unsigned int ssc_rights(const struct domain *holder, const struct domain *d);
@@ -83,6 +91,7 @@ void ssc_scrub_events(const struct domain *d);
 void ssc_free_posts(struct domain *d);
 /* These need the domctl lock. */
 int ssc_trap(struct domain *d, const struct xen_ssc_trap *request);
+int ssc_await_mtsd(struct domain *d, unsigned int traps);
 int ssc_list_posts(const struct domain *d, struct xen_ssc_posts *out);
 int ssc_leave_post(const struct domain *monitor, struct domain *d);
 

@@ -41,6 +41,7 @@ static void scrub_registers(const struct domain *d)
     for_each_vcpu ( d, v )
         ssc_scrub_vcpu(v);
     ssc_scrub_events(d);
+    ssc_scrub_device(d);
 
     /* Once its domain is dying, this passes for a page of xmalloc()'s. */
     if ( d->ssc.ring.page )

@@ -118,6 +118,7 @@ int ssc_seal(struct domain *d, const struct xen_ssc_seal *seal)
     int rc;
 
     if ( memchr_inv(seal->pad, 0, sizeof(seal->pad)) || has_tenant == as_domb ||
+         (seal->mutual_traps && seal->role != XEN_SSC_ROLE_UDOMU) ||
          d->is_dying || !is_self_contained(d) )
         return -EINVAL;
 
@@ -129,6 +130,11 @@ int ssc_seal(struct domain *d, const struct xen_ssc_seal *seal)
     smp_mb();
 
     rc = audit_pages(d);
+    if ( rc )
+        return rc;
+
+    /* Here, since Udom0 could unpause it before any later call. */
+    rc = ssc_await_mtsd(d, seal->mutual_traps);
     if ( rc )
         return rc;
 

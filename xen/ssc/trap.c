@@ -54,13 +54,19 @@ static struct post *post_of(struct ssc_posts *all, const struct domain *monitor)
     return NULL;
 }
 
+/* A vacancy keeps no other flag. */
+static unsigned int kind_of(const struct post *p)
+{
+    return p->flags & XEN_SSC_POST_mutual;
+}
+
 /* With no traps, that is a free one. */
-static struct post *unheld_post(struct ssc_posts *all, unsigned int traps)
+static struct post *unheld_post(struct ssc_posts *all, struct post like)
 {
     struct post *p;
 
     for_each_post ( all, p )
-        if ( !p->monitor && p->traps == traps )
+        if ( !p->monitor && p->traps == like.traps && kind_of(p) == kind_of(&like) )
             return p;
 
     return NULL;
@@ -244,15 +250,14 @@ static int set_post(struct domain *d, struct post new)
     if ( !new.monitor && !new.traps )
     {
         for_each_post ( all, p )
-            if ( !p->monitor )
+            if ( !p->monitor && kind_of(p) == kind_of(&new) )
                 change_post(d, p, new);
 
         return ssc_finish_reset(d);
     }
 
-    p = new.monitor ? post_of(all, new.monitor) ?: unheld_post(all, new.traps)
-                    : NULL;
-    p = p ?: unheld_post(all, 0);
+    p = new.monitor ? post_of(all, new.monitor) ?: unheld_post(all, new) : NULL;
+    p = p ?: unheld_post(all, (struct post){});
     if ( p )
         change_post(d, p, new);
     else if ( new.traps )
@@ -262,20 +267,38 @@ static int set_post(struct domain *d, struct post new)
     return new.monitor ? ssc_finish_reset(d) : 0;
 }
 
+static bool are_valid(unsigned int traps)
+{
+    return !(traps & ~XEN_SSC_TRAP_all) &&
+           (!(traps & XEN_SSC_TRAP_write) || (traps & XEN_SSC_TRAP_execute));
+}
+
+int ssc_await_mtsd(struct domain *d, unsigned int traps)
+{
+    struct post vacancy = { NULL, traps, XEN_SSC_POST_mutual };
+
+    return are_valid(traps) ? set_post(d, vacancy) : -EINVAL;
+}
+
 int ssc_trap(struct domain *d, const struct xen_ssc_trap *request)
 {
+    const struct domain *currd = current->domain;
     struct post new = { NULL, request->post.traps, request->post.flags };
-    int rc;
-
-    if ( (new.traps & ~XEN_SSC_TRAP_all) || (new.flags & ~XEN_SSC_POST_optional) ||
-         ((new.traps & XEN_SSC_TRAP_write) && !(new.traps & XEN_SSC_TRAP_execute)) )
-        return -EINVAL;
+    bool is_mtsd;
+    int rc = -EPERM;
 
     if ( d->is_dying )
         return -ESRCH;
 
+    if ( new.flags == XEN_SSC_POST_mutual && !new.traps &&
+         request->monitor == DOMID_INVALID )
+        return currd == ssc_domb ? set_post(d, new) : -EPERM;
+
+    if ( !are_valid(new.traps) || (new.flags & ~XEN_SSC_POST_optional) )
+        return -EINVAL;
+
     /* domB only carries posts over to a domain that it has just rebuilt. */
-    if ( current->domain == ssc_domb && d->creation_finished )
+    if ( currd == ssc_domb && d->creation_finished )
         return -EPERM;
 
     if ( request->monitor == DOMID_INVALID )
@@ -285,8 +308,14 @@ int ssc_trap(struct domain *d, const struct xen_ssc_trap *request)
     if ( !new.monitor )
         return -ESRCH;
 
-    rc = ssc_rights(new.monitor, d) & XEN_SSC_RIGHT_monitor ? set_post(d, new)
-                                                            : -EPERM;
+    is_mtsd = ssc_role(new.monitor) == XEN_SSC_ROLE_MTSD_MON;
+    if ( is_mtsd )
+        new.flags = XEN_SSC_POST_mutual;
+
+    if ( (ssc_rights(new.monitor, d) & XEN_SSC_RIGHT_monitor) &&
+         (!is_mtsd || new.monitor == currd) )
+        rc = set_post(d, new);
+
     rcu_unlock_domain(new.monitor);
 
     return rc;
@@ -318,7 +347,7 @@ int ssc_leave_post(const struct domain *monitor, struct domain *d)
     {
         bool vacant = monitor->is_dying && !(p->flags & XEN_SSC_POST_optional);
 
-        change_post(d, p, (struct post){ .traps = vacant ? p->traps : 0 });
+        change_post(d, p, (struct post){ NULL, vacant ? p->traps : 0, kind_of(p) });
     }
 
     return ssc_finish_reset(d);

@@ -19,6 +19,9 @@
 #define XEN_SSC_ROLE_UDOM0    6
 #define XEN_SSC_ROLE_UDOMU    7
 #define XEN_SSC_ROLE_SD       8
+/* Mutually trusted SDs.  Their tenant has no hold on them. */
+#define XEN_SSC_ROLE_MTSD_NET 9  /* Serves vifs, and holds no rights. */
+#define XEN_SSC_ROLE_MTSD_MON 10 /* Holds rights, and reaches only domB. */
 
 /* Describe @domid, which may be DOMID_SELF. */
 #define XEN_SSC_status 0x53534301
@@ -52,7 +55,8 @@ struct xen_ssc_load {
 #define XEN_SSC_seal 0x53534303
 struct xen_ssc_seal {
     uint16_t role;
-    uint16_t pad[3];
+    uint16_t mutual_traps;  /* Of a vacant XEN_SSC_POST_mutual on a UdomU. */
+    uint16_t pad[2];
     uint8_t tenant[32];     /* Zero for domB. */
 };
 
@@ -69,13 +73,15 @@ struct xen_ssc_seal {
 #define XEN_SSC_RIGHT_vcpu     (1U << 2) /* Read registers. */
 #define XEN_SSC_RIGHT_monitor  (1U << 3) /* Pause, trap, take vm_events. */
 #define XEN_SSC_RIGHT_write    (1U << 4) /* Alter what it can copy or monitor. */
-#define XEN_SSC_RIGHT_all      0x1fU
+#define XEN_SSC_RIGHT_device   (1U << 5) /* Serve XEN_SSC_DEVICE_BASE. */
+#define XEN_SSC_RIGHT_all      0x3fU
 
 /*
  * Add to, or take from, the rights of @holder over @domid.  Once a revoke has
  * returned, no mapping, pause, trap or ring that needed those rights is left.
  * Rights end with either domain.  A grant fails with -ENOSPC beyond
- * XEN_SSC_MAX_HOLDERS.
+ * XEN_SSC_MAX_HOLDERS, and with -EBUSY if another has XEN_SSC_RIGHT_device.
+ * Only domB can name an MTSD.
  */
 #define XEN_SSC_grant  0x53534305
 #define XEN_SSC_revoke 0x53534306
@@ -140,12 +146,14 @@ struct xen_ssc_post {
     uint16_t flags;
 #define XEN_SSC_POST_optional (1U << 0)
 #define XEN_SSC_POST_vacant   (1U << 1) /* OUT */
+#define XEN_SSC_POST_mutual   (1U << 2) /* An MTSD's.  Only another fills it. */
 };
 
 /*
  * Set the post of @monitor over @domid, or with no traps end it.  A monitor
- * names itself as DOMID_SELF.  One that may grant rights can name any monitor,
- * or DOMID_INVALID to add a vacant post or, with no traps, end all those.
+ * names itself as DOMID_SELF.  One that may grant rights can name any SD, or
+ * DOMID_INVALID to add a vacant post or, with no traps, end all those.  Mutual
+ * ones are ended apart, by that flag, and only by domB.
  * Fails with -ENOSPC beyond XEN_SSC_MAX_HOLDERS posts.
  */
 #define XEN_SSC_trap 0x53534309
@@ -190,6 +198,28 @@ struct xen_ssc_event {
 };
 
 /*
+ * From the first grant of XEN_SSC_RIGHT_device on, a UdomU has these bytes at
+ * this guest-physical address.  A vCPU that writes to the registers, which come
+ * first, then waits for a release, and the holder gets VIRQ_MEM_EVENT.  With no
+ * holder the bytes are all ones, and writes are dropped.
+ */
+#define XEN_SSC_DEVICE_BASE      0xfed40000U
+#define XEN_SSC_DEVICE_REGISTERS 0x1000U
+#define XEN_SSC_DEVICE_SIZE      0x2000U
+
+/* Copy between those bytes of @domid and the holder's memory. */
+#define XEN_SSC_device 0x5353430c
+struct xen_ssc_device {
+    uint64_t buffer;        /* A virtual address of the caller's. */
+    uint32_t offset;
+    uint32_t length;
+    uint32_t flags;
+#define XEN_SSC_DEVICE_write   (1U << 0)
+#define XEN_SSC_DEVICE_release (1U << 1) /* Then let every vCPU go. */
+    uint32_t waiting;       /* OUT: whether any waited before the copy. */
+};
+
+/*
  * HVM_PARAM_MONITOR_RING_PFN of every UdomU.  It is not in the guest's memory:
  * a monitor that maps it gets a page of Xen's, which the guest cannot reach.
  */
@@ -209,6 +239,7 @@ struct xen_ssc_op {
         struct xen_ssc_trap trap;
         struct xen_ssc_posts posts;
         struct xen_ssc_fetch fetch;
+        struct xen_ssc_device device;
         uint8_t size[56];
     } u;
 };

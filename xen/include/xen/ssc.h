@@ -13,6 +13,7 @@ struct cpu_user_regs;
 struct domain;
 struct npfec;
 struct page_info;
+struct ssc_device;
 struct ssc_posts;
 struct vcpu;
 struct xen_domctl_monitor_op;
@@ -43,6 +44,7 @@ struct ssc_domain {
     /* Of a UdomU. */
     struct ssc_holding holdings[XEN_SSC_MAX_HOLDERS];
     struct ssc_ring ring;
+    struct ssc_device *device;  /* From its first grant on. */
     struct ssc_posts *posts;    /* From its first trap on. */
     uint16_t traps;             /* Of all its posts.  Changes only while paused. */
     uint16_t vacancies;
