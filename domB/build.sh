@@ -9,11 +9,15 @@ reference() {
     local file=/in/release/$1
     printf '{"sha256": "%s", "size": %s}' "$(sha256sum <"$file" | cut -c -64)" "$(stat -c %s "$file")"
 }
-stock=
-for file in /in/release/sd-*; do
-    name=${file##*/sd-}
-    [ "$name" = agent ] || stock+="${stock:+, }\"$name\": $(reference "sd-$name")"
-done
+# references PREFIX: those of the images PREFIX-NAME, by name.
+references() {
+    local file name all=
+    for file in /in/release/"$1"-*; do
+        name=${file##*/"$1"-}
+        [ "$name" = agent ] || all+="${all:+, }\"$name\": $(reference "$1-$name")"
+    done
+    echo "{$all}"
+}
 cat >/tmp/domb/release.json <<END
 {
     "udom0_kernel": $(reference udom0-vmlinuz),
@@ -21,7 +25,8 @@ cat >/tmp/domb/release.json <<END
     "grub": $(reference grub-pvh.elf),
     "sd_kernel": $(reference service-vmlinuz),
     "sd_agent": $(reference sd-agent),
-    "stock_sds": {$stock}
+    "stock_sds": $(references sd),
+    "mtsds": $(references mtsd)
 }
 END
 tools/build/pack-initramfs.sh /tmp/domb /out/initrd

@@ -35,12 +35,17 @@ bridge() {
     ln -s bin/sd-bridge "$tree/sd/plug"
 }
 
+# mutual: it is an MTSD, and so /out/mtsd-NAME.
+mutual() {
+    prefix=mtsd
+}
+
 for manifest in sd-images/*/manifest.sh; do
     folder=${manifest%/*}
-    name=${folder##*/} tree=/tmp/${folder##*/}
+    name=${folder##*/} tree=/tmp/${folder##*/} prefix=sd
     mkdir -p "$tree/sd/verbs"
     [ ! -d "$folder/files" ] || cp -r "$folder/files/." "$tree"
     # shellcheck source=/dev/null
     . "$manifest"
-    tools/build/pack-initramfs.sh "$tree" "/out/sd-$name"
+    tools/build/pack-initramfs.sh "$tree" "/out/$prefix-$name"
 done

@@ -68,7 +68,7 @@ def lab():
 
 @pytest.fixture(scope="module")
 def equipped():
-    """The settings of a BusyBox guest that also has fio, strace and cryptsetup."""
+    """The settings of a BusyBox guest that also has fio, strace, tpm2-tools and cryptsetup."""
     return {"ramdisk": str(built("equipped-guest") / "initrd"), "memory": 512}
 
 

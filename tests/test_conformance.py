@@ -1,4 +1,4 @@
-"""P1 to P3: each role makes every operation on each kind of target. See docs/conformance.md."""
+"""P1 to P4: each role makes every operation on each kind of target. See docs/conformance.md."""
 
 from collections import Counter
 from types import SimpleNamespace
@@ -10,7 +10,7 @@ from conformance.roles import HOST, ROLES, SDOM0, SDS, SELF, targets_of
 from conformance.survey import POWER_OFF, surveyed
 from conformance.table import ALLOWED
 
-RIGHT_BITS = {"KERN_MEM": 1, "USER_MEM": 2, "VCPU": 4, "MONITOR": 8, "WRITE": 16}
+RIGHT_BITS = {"KERN_MEM": 1, "USER_MEM": 2, "VCPU": 4, "MONITOR": 8, "WRITE": 16, "DEVICE": 32}
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,9 @@ from conformance.table import ALLOWED
 pytestmark = pytest.mark.full
 
 # A second comparison, which the patch leaves, keeps a right from spanning two tenants.
-CHECKED_AGAIN = {"XEN_SSC_grant", "XEN_SSC_revoke"}
+CHECKED_AGAIN = {"XEN_SSC_grant", "XEN_SSC_revoke", "XEN_SSC_trap/named"}
+# A device is made by a real grant, and remembers its holder.
+NEEDING_A_DEVICE = {"XEN_SSC_device/read", "XEN_SSC_device/write"}
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +41,7 @@ def test_an_sd_with_no_right_has_every_right(verdicts, target):
     delegable = {row for row, where in ALLOWED.items() if any((sd, "vm") in where for sd in SDS)}
     unaided = {row for row, where in ALLOWED.items() if ("sd", target) in where}
     needing_a_pv_domain = {"XEN_DOMCTL_get_vcpu_msrs", "GNTTABOP_unmap_and_replace"}
-    assert leaks(verdicts, "sd", target) == delegable - unaided - needing_a_pv_domain
+    assert leaks(verdicts, "sd", target) == delegable - unaided - needing_a_pv_domain - NEEDING_A_DEVICE
 
 
 def test_flask_still_holds_each_role_to_its_operations(verdicts):

@@ -7,6 +7,7 @@ from conformance.table import ALLOWED
 from rig.lab import BUILD, run, tool
 
 PAUSE, SETTIME = "XEN_DOMCTL_pausedomain", "XENPF_settime64"
+PROBED = ("udom0-initrd", "sd-agent")
 
 
 def test_every_operation_in_the_headers_is_in_the_table():
@@ -51,13 +52,15 @@ def test_a_denial_needs_a_refusal_and_a_control(target, row, result, control, pa
     assert (verdict.departures(verdicts) == []) == passes
 
 
-def test_the_test_release_differs_only_by_the_probe(tmp_path):
+@pytest.mark.parametrize("image", PROBED)
+def test_the_test_release_differs_only_by_the_probe(tmp_path, image):
     def contents(release):
         unpacked = tmp_path / str(release.relative_to(BUILD)).replace("/", "-")
         unpacked.mkdir()
-        run([*tool("bsdtar"), "-xf", release / "udom0-initrd", "-C", unpacked])
-        inside = {str(f.relative_to(unpacked)): f for f in unpacked.rglob("*") if f.is_file()}
-        beside = {f"../{f.name}": f for f in release.iterdir() if f.name != "udom0-initrd"}
+        run([*tool("bsdtar"), "-xf", release / image, "-C", unpacked])
+        files = [f for f in unpacked.rglob("*") if f.is_file() and not f.is_symlink()]
+        inside = {str(f.relative_to(unpacked)): f for f in files}
+        beside = {f"../{f.name}": f for f in release.iterdir() if f.name not in PROBED}
         return {name: file.read_bytes() for name, file in (inside | beside).items()}
 
     real, probed = contents(BUILD / "release"), contents(BUILD / "conformance/release")

@@ -3,18 +3,20 @@
 from itertools import product
 
 SDOM0, UDOM0, UDOMU = "sdom0", "udom0", "udomu"
+# Alice has accepted the one, and bob the other, which so watches his `other-vm`.
+METER, COMPLIANCE, OTHER_UDOM0 = "meter", "compliance", "other-udom0"
 # One SD of alice's, with each of these over her `vm` in turn.
 RIGHTS = (
-    *((), ("KERN_MEM",), ("USER_MEM",), ("VCPU",), ("MONITOR",), ("WRITE",)),
+    *((), ("KERN_MEM",), ("USER_MEM",), ("VCPU",), ("MONITOR",), ("WRITE",), ("DEVICE",)),
     *(("KERN_MEM", "WRITE"), ("USER_MEM", "WRITE")),
 )
 SDS = {"+".join(["sd", *rights]): rights for rights in RIGHTS}
-ROLES = (SDOM0, UDOM0, UDOMU, *SDS)
+ROLES = (SDOM0, UDOM0, UDOMU, *SDS, METER, COMPLIANCE, OTHER_UDOM0)
 
 # `sibling` is a paused VM of alice's over which nobody has a right, and the `other` two are bob's.
 OWN_VMS = ("vm", "sibling")
 VMS = (*OWN_VMS, "other-vm")
-TENANT_DOMAINS = (*VMS, "sd", "udom0", "other-udom0")
+TENANT_DOMAINS = (*VMS, "sd", UDOM0, OTHER_UDOM0, METER, COMPLIANCE)
 DOMAINS = (*TENANT_DOMAINS, "domb", "sdom0")
 SELF, HOST = "self", "host"
 

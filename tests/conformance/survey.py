@@ -6,7 +6,7 @@ from pathlib import Path
 
 from conformance import probe
 from conformance.probe import IN_DOM0
-from conformance.roles import HOST, SDOM0, SDS, SELF, UDOM0, VMS, domain_of, targets_of
+from conformance.roles import COMPLIANCE, HOST, METER, OTHER_UDOM0, SDOM0, SDS, SELF, UDOM0, VMS, domain_of, targets_of
 from conformance.stock import MAKE_ROOM
 from rig.lab import BUILD, CHECKOUT, Lab, built, eventually, run
 from rig.tenant import Tenant
@@ -14,6 +14,8 @@ from rig.tenant import Tenant
 PROBED_IMAGE = BUILD / "conformance/ssc.efi"
 # Domain 0 makes these only when asked by name.
 ENDS_THE_HOST = ("XENPF_mem_hotadd", "XENPF_enter_acpi_sleep/suspend")
+# Their probes answer through xenstore.
+RELAYED = (UDOM0, OTHER_UDOM0, METER, COMPLIANCE)
 POWER_OFF = "XENPF_enter_acpi_sleep/off"
 
 
@@ -53,16 +55,22 @@ class Survey:
 
         self.create_prober("udomu")
         self.create_prober("sd", role="sd")
-        self.domids |= {name: vm["domid"] for name, vm in alice.vms("--all").items()}
+        bob.ssc("sd", "hash", probe.PROBE, "-o", bob.home / "code")
+        bob.agree(COMPLIANCE, bob.home / "code")
+        alice.agree(METER)
+        self.domids |= {name: vm["domid"] for name, vm in (alice.vms() | bob.vms()).items()}
         peers = probe.arguments(self.domids)
         for tenant, name in ((alice, "vm"), (alice, "sibling"), (bob, "other-vm")):
-            self.create_target(tenant, name, peers)
+            # The vif has the meter grant pages to Sdom0.
+            self.create_target(tenant, name, peers, vif=[""] if name == "sibling" else None)
             self.domids[name] = tenant.vms()[name]["domid"]
 
         self.lab.put(probe.PROBE)
         for name in ("udomu", "sd"):
             self.open_shell(name)
         alice.ssc("pause", "sibling")
+        watched = f"xl list {self.domids['other-vm']}"
+        eventually("bob's VM to halt", lambda: "-b-" in self.lab.root(watched).stdout)
         self._offer_ports()
 
     def create_prober(self, name, **settings):
@@ -72,25 +80,25 @@ class Survey:
         self.shells[name] = self.alice.shell(name)
         self.shells[name].run("cat /dev/xvda >/probe; chmod +x /probe")
 
-    def create_target(self, tenant, name, peers="0"):
-        tenant.create(name, kernel=str(probe.TARGET), ramdisk=None, memory=32, cmdline=peers)
+    def create_target(self, tenant, name, peers="0", **settings):
+        tenant.create(name, kernel=str(probe.TARGET), ramdisk=None, memory=32, cmdline=peers, **settings)
 
     def _offer_ports(self):
         """Each domain that has the probe tries to offer a port to each caller but itself."""
 
         def offer(program, maker):
-            peers = self._some(*{SDOM0, UDOM0, "udomu", "sd"} - {maker})
+            peers = self._some(*{SDOM0, *RELAYED, "udomu", "sd"} - {maker})
             return f"{program} offer {probe.arguments(peers)}"
 
-        udom0s = [offer(self._ask(name), name) for name in (UDOM0, "other-udom0")]
-        self.lab.root(" && ".join([MAKE_ROOM, offer(IN_DOM0, SDOM0), *udom0s]))
+        relayed = [offer(self._ask(name), name) for name in RELAYED]
+        self.lab.root(" && ".join([MAKE_ROOM, offer(IN_DOM0, SDOM0), *relayed]))
         self.shells["sd"].run(offer("/probe", "sd"))
 
     def _some(self, *names):
         return {name: self.domids.get(name, name) for name in names}
 
-    def _ask(self, udom0):
-        return f"{IN_DOM0} ask {self.domids[udom0]}"
+    def _ask(self, name):
+        return f"{IN_DOM0} ask {self.domids[name]}"
 
     @contextlib.contextmanager
     def acting_as(self, role):
@@ -104,10 +112,11 @@ class Survey:
         """For each target, the result of each row."""
         domain = domain_of(role)
         targets = self._some(*targets_of(role)) | {SELF: self.domids[domain]}
-        words = f"calls={self.domids['sd']} {probe.arguments(targets)}"
+        holder = COMPLIANCE if role == OTHER_UDOM0 else "sd"
+        words = f"calls={self.domids[holder]} {probe.arguments(targets)}"
         if domain in self.shells:
             return probe.results(self.shells[domain].run(f"/probe {words}"), targets)
-        program = IN_DOM0 if role == SDOM0 else self._ask(UDOM0)
+        program = IN_DOM0 if role == SDOM0 else self._ask(role)
         results = probe.results(self.lab.root(f"{program} {words}").stdout, targets)
         if role == SDOM0:
             results[HOST] |= probe.only(self.lab, ENDS_THE_HOST, HOST)

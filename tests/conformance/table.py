@@ -4,7 +4,10 @@ Every row is listed once, under the cells in which it must work. It must fail in
 """
 
 from conformance.roles import (
+    COMPLIANCE,
     HOST,
+    METER,
+    OTHER_UDOM0,
     OWN_VMS,
     ROLES,
     SDOM0,
@@ -39,11 +42,12 @@ def allow(where, **families):
 NOWHERE = frozenset()
 OPERATOR_SEES = cells(SDOM0, *TENANT_DOMAINS, "domb", SELF)
 OPERATOR_SCHEDULES = cells(SDOM0, *TENANT_DOMAINS, SELF)
-TENANT_ADMINISTERS = cells(UDOM0, *OWN_VMS, "sd")
-TENANT_OWNS = cells(UDOM0, *OWN_VMS)
+TENANT_OWNS = cells(UDOM0, *OWN_VMS) | cells(OTHER_UDOM0, "other-vm")
+TENANT_ADMINISTERS = TENANT_OWNS | cells(UDOM0, "sd")
+MTSD_WATCHES = cells(COMPLIANCE, "other-vm")
 
 # Seeing and pausing.
-allow(OPERATOR_SEES | TENANT_ADMINISTERS | holding() | cells(ROLES, SELF), ssc="status")
+allow(OPERATOR_SEES | TENANT_ADMINISTERS | holding() | MTSD_WATCHES | cells(ROLES, SELF), ssc="status")
 allow(OPERATOR_SEES | TENANT_ADMINISTERS | holding() | cells(SDS, SELF), domctl="getdomaininfo")
 allow(OPERATOR_SEES | holding() | cells(SDS, SELF), sysctl="getdomaininfolist")
 allow(
@@ -69,14 +73,16 @@ allow(
 )
 
 # Delegation, and what each right gives.
-allow(TENANT_OWNS, ssc="grant revoke posts trap/vacant")
+# These name the SD or, for bob's Udom0, the MTSD.
+allow(cells(UDOM0, *OWN_VMS), ssc="grant revoke trap/named")
+allow(TENANT_OWNS, ssc="posts trap/vacant")
+allow(TENANT_OWNS | holding() | MTSD_WATCHES, ssc="holders")
 allow(
     TENANT_OWNS | holding(),
-    ssc="holders",
     memory="maximum_gpfn current_reservation maximum_reservation",
 )
 allow(holding(), domctl="max_mem")
-allow(TENANT_OWNS | holding("KERN_MEM"), ssc="copy/read copy/probe")
+allow(TENANT_OWNS | holding("KERN_MEM") | MTSD_WATCHES, ssc="copy/read copy/probe")
 allow(holding("KERN_MEM"), memory="add_to_physmap_batch/foreign")
 allow(TENANT_OWNS | holding("USER_MEM"), ssc="copy/user-read")
 allow(holding("KERN_MEM", "WRITE"), ssc="copy/write")
@@ -89,23 +95,27 @@ allow(
     hvm="get_param/ring",
     memory="populate_physmap/ring add_to_physmap_batch/ring decrease_reservation/ring",
     evtchn="bind_interdomain/ring",
-    ssc="trap event",
 )
+allow(holding("MONITOR") | MTSD_WATCHES, ssc="trap event")
+allow(holding("DEVICE"), ssc="device/read device/write")
 
 # Devices and links. Either end of a channel may offer the port.
 CHANNELS = (
-    cells(SDOM0, *TENANT_DOMAINS, "domb")
-    | cells([UDOM0, UDOMU, *SDS], "sdom0")
-    | cells(UDOM0, "sd", "domb")
+    cells(SDOM0, *TENANT_DOMAINS, "domb") - cells(SDOM0, COMPLIANCE)
+    | cells([UDOM0, OTHER_UDOM0, UDOMU, *SDS, METER], "sdom0")
+    | cells([UDOM0, OTHER_UDOM0, METER, COMPLIANCE], "domb")
+    | cells([UDOMU, *SDS], METER)
+    | cells(METER, *OWN_VMS, "sd")
+    | cells(UDOM0, "sd")
     | cells(SDS, "udom0", *OWN_VMS)
     | cells(UDOMU, "sd")
 )
 allow(CHANNELS, evtchn="alloc_unbound/offer bind_interdomain send")
 # No page of domB's or of a Udom0's is ever Sdom0's to map.
-BACKENDS = cells(SDOM0, *VMS, "sd") | cells(SDS, *OWN_VMS)
+BACKENDS = cells(SDOM0, *VMS, "sd", METER) | cells([*SDS, METER], *OWN_VMS) | cells(METER, "sd")
 allow(BACKENDS, grant="copy")
 allow(
-    BACKENDS | cells(UDOM0, "sd", "sdom0", "domb"),
+    BACKENDS | cells(UDOM0, "sd") | cells([UDOM0, OTHER_UDOM0], "sdom0", "domb"),
     grant="map_grant_ref/read map_grant_ref/write unmap_grant_ref unmap_and_replace",
 )
 
@@ -151,7 +161,7 @@ allow(
         pin_memory_cacheattr inject_msi inject_event remote_shutdown""",
     grant="setup_table query_size get_version get_status_frames dump_table transfer",
     evtchn="alloc_unbound status reset reset_cont",
-    ssc="load seal latch",
+    ssc="load seal latch trap/mutual",
 )
 # Giving it hardware.
 allow(

@@ -3,7 +3,7 @@
 from collections import namedtuple
 
 from conformance import classes
-from conformance.roles import SDOM0, SELF, UDOM0
+from conformance.roles import METER, SDOM0, SELF, UDOM0
 from conformance.table import ALLOWED
 
 # FLASK's, the ssc checks', and the forms that a refusal takes where there is no errno.
@@ -35,7 +35,7 @@ def _before_xsm(role, target, row):
 def _is_unoffered(role, target, row):
     """domB has no probe to leave a port open, and the probe in an SD grants no page."""
     if row.startswith("GNTTABOP_"):
-        return (role, target) == (UDOM0, "sd")
+        return role in (UDOM0, METER) and target == "sd"
     return row in classes.NEED_HANDLE and target == "domb"
 
 

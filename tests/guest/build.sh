@@ -1,7 +1,8 @@
 #!/bin/bash
-# Makes /out/initrd: the BusyBox guest, with Debian's fio, strace, cryptsetup and dm-crypt.
+# Makes /out/initrd: the BusyBox guest, with Debian's fio, strace, tpm2-tools, cryptsetup and dm-crypt.
 tree=/tmp/tree
-tools/build/copy-programs.sh /in/guest-packages "$tree" /usr/bin/{fio,strace} /usr/sbin/cryptsetup
+tools/build/copy-programs.sh /in/guest-packages "$tree" /usr/bin/{fio,strace,tpm2} /usr/sbin/cryptsetup \
+    /usr/lib/x86_64-linux-gnu/libtss2-tcti-device.so.0
 rm "$tree"/{bin,sbin}
 tools/build/copy-modules.sh "$tree/modules" dm-crypt xts ecb
 tools/build/pack-initramfs.sh "$tree" /tmp/tools

@@ -72,6 +72,15 @@ class Tenant:
         self.consoles[-1].expect(prompt)
         return self.consoles[-1]
 
+    def agree(self, mtsd, database=None):
+        """The operator offers it, and the tenant reads the offer and accepts."""
+        if database:
+            self.lab.put(database)
+        option = f"--database {database.name}" if database else ""
+        self.lab.root(f"sscadm mtsd offer {self.name} mtsd:{mtsd} {option}")
+        self.ssc("mtsd", "offers")
+        self.ssc("mtsd", "accept", mtsd)
+
     def alerts_from_now(self):
         """A function that gives the SD, kind, VM and text of each alert since this call."""
         since = max(

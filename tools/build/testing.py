@@ -38,7 +38,7 @@ _PROBE = script_step(
 )
 _PROBED_RELEASE = script_step(
     "probed-release",
-    "Udom0's image with the conformance probe",
+    "the release's files with the conformance probe",
     "tests/conformance/build-release.sh",
     "tools/build/pack-initramfs.sh",
     needs=(RELEASE, _PROBE),
@@ -57,7 +57,7 @@ def _patched_image(name: str) -> Step:
 _GUEST_PACKAGES = package_step("guest-packages", "the tests' tools", "tests/guest/packages.txt")
 _EQUIPPED_GUEST = script_step(
     "equipped-guest",
-    "the guest with fio, strace and cryptsetup",
+    "the guest with fio, strace, tpm2-tools and cryptsetup",
     "tests/guest/build.sh",
     *(f"tools/build/{name}.sh" for name in ("copy-programs", "copy-modules", "pack-initramfs")),
     needs=(KERNEL, GUEST, _GUEST_PACKAGES),

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use ssc_crypto::SecretKey;
 use ssc_crypto::tls::Endpoint;
 use ssc_link::{Link, Side};
-use ssc_proto::domb::FromUdom0;
+use ssc_proto::domb::{FromUdom0, Role};
 use ssc_proto::tenant::{State, Vm, VmOp};
 use ssc_proto::{Cause, DomId, Fault, Name, RequestId, wire};
 use ssc_xen::Xen;
@@ -56,7 +56,11 @@ impl Udom0 {
 
     fn find(&self, id: RequestId, name: &Name) -> Result<Vm, Fault> {
         let found = self.vms(id)?.into_iter().find(|vm| vm.name == *name);
-        found.ok_or_else(|| Fault::no_such_vm(name))
+        match found.ok_or_else(|| Fault::no_such_vm(name))? {
+            // Xen would refuse too, less clearly.
+            Vm { role: Role::Mtsd, .. } => Err(Fault::beyond_reach(name)),
+            vm => Ok(vm),
+        }
     }
 
     fn find_live(&self, id: RequestId, name: &Name) -> Result<(Vm, DomId), Fault> {

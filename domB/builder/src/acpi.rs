@@ -1,6 +1,8 @@
-//! The ACPI tables of a machine that has processors and nothing else.
+//! The ACPI tables of a machine that has processors, perhaps a TPM, and nothing else.
 //!
 //! The acpi_tables crate would do this, but needs a newer Rust than Debian 13 has.
+
+use ssc_xen::device;
 
 const OEM: &[u8] = b"Xen   ";
 const HEADER: usize = 36;
@@ -11,7 +13,7 @@ const NO_VGA_NO_CMOS_CLOCK: u16 = (1 << 2) | (1 << 5);
 const HARDWARE_REDUCED: u32 = 1 << 20;
 
 /// The tables as they lie at `base`, the root pointer first.
-pub fn tables(base: u64, vcpus: u32) -> Vec<u8> {
+pub fn tables(base: u64, vcpus: u32, has_tpm: bool) -> Vec<u8> {
     let mut bytes = vec![0; ROOT_POINTER];
     let mut place = |table: Vec<u8>| {
         bytes.resize(bytes.len().next_multiple_of(16), 0);
@@ -19,8 +21,9 @@ pub fn tables(base: u64, vcpus: u32) -> Vec<u8> {
         bytes.extend(table);
         address.to_le_bytes()
     };
-    let dsdt = place(table(b"DSDT", 2, &[]));
-    let entries = [place(fadt(dsdt)), place(madt(vcpus))];
+    let dsdt = place(table(b"DSDT", 2, &if has_tpm { tpm_device() } else { Vec::new() }));
+    let mut entries = vec![place(fadt(dsdt)), place(madt(vcpus))];
+    entries.extend(has_tpm.then(|| place(tpm2())));
     let xsdt = place(table(b"XSDT", 1, entries.as_flattened()));
     bytes[..ROOT_POINTER].copy_from_slice(&root_pointer(xsdt));
     bytes
@@ -62,6 +65,22 @@ fn madt(vcpus: u32) -> Vec<u8> {
     table(b"APIC", 4, &body)
 }
 
+/// In AML: `Device (\_SB.TPM) { Name (_HID, "MSFT0101") Name (_CRS, Memory32Fixed (...)) }`.
+fn tpm_device() -> Vec<u8> {
+    let package = |opcode: &[u8], body: Vec<u8>| [opcode, &[body.len() as u8 + 1], &body].concat();
+    let [base, size] = [device::BASE, device::SIZE].map(u32::to_le_bytes);
+    let range =
+        package(b"\x11", [&b"\x0a\x0e\x86\x09\0\x01"[..], &base, &size, b"\x79\0"].concat());
+    package(b"\x5b\x82", [&b"\\._SB_TPM_\x08_HID\x0dMSFT0101\0\x08_CRS"[..], &range].concat())
+}
+
+fn tpm2() -> Vec<u8> {
+    const COMMAND_RESPONSE_BUFFER: u32 = 7;
+    let control_area = (u64::from(device::BASE) + 0x40).to_le_bytes();
+    let body = [&[0; 4][..], &control_area, &COMMAND_RESPONSE_BUFFER.to_le_bytes(), &[0; 12]];
+    table(b"TPM2", 4, &body.concat())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -69,7 +88,7 @@ mod tests {
 
     #[test]
     fn the_largest_machine_fits_and_every_checksum_holds() {
-        let tables = tables(ACPI.start, 128);
+        let tables = tables(ACPI.start, 128, true);
         assert!(tables.len() as u64 <= ACPI.end - ACPI.start);
         assert_eq!(checksum(&tables), 0);
         assert_eq!(table(b"DSDT", 2, &[]).len(), HEADER);

@@ -62,6 +62,7 @@ pub struct Builder<'x> {
     /// The first address above all that has been loaded.
     free: u64,
     ramdisk: Option<Range<u64>>,
+    has_tpm: bool,
 }
 
 impl<'x> Builder<'x> {
@@ -73,6 +74,7 @@ impl<'x> Builder<'x> {
             entry: 0,
             free: layout::KERNEL_FLOOR,
             ramdisk: None,
+            has_tpm: false,
         })
     }
 
@@ -152,6 +154,11 @@ impl<'x> Builder<'x> {
         Ok(ports)
     }
 
+    /// Tells it of a TPM 2.0, which a holder of DEVICE must serve.
+    pub fn describe_tpm(&mut self) {
+        self.has_tpm = true;
+    }
+
     /// Writes what firmware would have, and seals the domain. It stays paused.
     pub fn seal(mut self, cmdline: &str, role: Role) -> Result<u16, Error> {
         if cmdline.len() >= CMDLINE_ROOM {
@@ -162,7 +169,10 @@ impl<'x> Builder<'x> {
         let domain = &mut self.domain;
         domain.load(layout::START_INFO, &start_info)?;
         domain.load(layout::CMDLINE, &[cmdline.as_bytes(), &[0]].concat())?;
-        domain.load(layout::ACPI.start, &acpi::tables(layout::ACPI.start, self.vcpus))?;
+        domain.load(
+            layout::ACPI.start,
+            &acpi::tables(layout::ACPI.start, self.vcpus, self.has_tpm),
+        )?;
         domain.load(layout::IDENTITY_PAGE_TABLE, &layout::identity_page_table())?;
         domain.set_param(HvmParam::IdentityPageTable, layout::IDENTITY_PAGE_TABLE)?;
         domain.set_param(HvmParam::TimerMode, NO_DELAY_FOR_MISSED_TICKS)?;

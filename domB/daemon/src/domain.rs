@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use ssc_builder::Builder;
 use ssc_init::lock;
-use ssc_proto::domb::Role;
 use ssc_proto::node::{Admission, FromDomb};
 use ssc_proto::tenant::{Lease, State};
 use ssc_proto::{Cause, DomId, Fault, RequestId};
@@ -65,8 +64,9 @@ impl Domain {
         host.domains.add(domid, entry)?;
         claim = Claim { host, tenant: plan.tenant, domid };
 
+        let terms = plan.tenant.mutual.terms(plan)?;
         let Ends { disks: (disks, disk_ends), vifs: (vifs, vif_ends) } =
-            plan.tenant.wiring.reserve(domid, plan)?;
+            plan.tenant.wiring.reserve(domid, plan, terms.meter.as_ref())?;
         let admission = Admission {
             domid: DomId(domid),
             tenant,
@@ -77,6 +77,7 @@ impl Domain {
             vifs,
             disk_ends,
             vif_ends,
+            agreements: terms.offers,
         };
         if plan.tenant.wiring.keeps(domid) {
             // The node agent may have been restarting when this domid was last released.
@@ -92,17 +93,19 @@ impl Domain {
             ramdisk.fetch(host, id, |bytes| builder.load_ramdisk(size, bytes).map_err(fault))?;
         }
         let ports = builder.connect(host.own).map_err(fault)?;
-        let seal = match role {
-            Role::Udom0 => ssc_xen::Role::Udom0(tenant.0),
-            Role::UdomU => ssc_xen::Role::UdomU(tenant.0),
-            Role::Sd => ssc_xen::Role::Sd(tenant.0),
-        };
-        builder.seal(&plan.cmdline, seal).map_err(fault)?;
+        if plan.has_tpm {
+            builder.describe_tpm();
+        }
+        builder.seal(&plan.cmdline, plan.seal(terms.traps)).map_err(fault)?;
+        if terms.traps != 0 {
+            plan.tenant.mutual.watch(host, domid)?;
+        }
 
         let console = Console::connect(domid, ports.console)?;
         xenstore::furnish_domain(host, domid, plan)?;
         host.store.introduce(domid, ports.store)?;
-        let seat = plan.name.as_ref().filter(|_| role == Role::Sd).map(|name| (name, &signal));
+        plan.tenant.mutual.seat(host, plan, domid)?;
+        let seat = plan.name.as_ref().filter(|_| plan.serves()).map(|name| (name, &signal));
         let served = plan.tenant.wiring.connect(host, domid, &leases, seat)?;
         host.node.call::<()>(id, &FromDomb::Plug { domid: DomId(domid) })?;
         for other in served {
@@ -167,7 +170,7 @@ fn create(
     let (started, mut passed_over) = (Instant::now(), Vec::new());
     loop {
         let turn = lock(&plan.tenant.share.building);
-        let kept = plan.name.as_ref().filter(|_| plan.role == Role::Sd);
+        let kept = plan.name.as_ref().filter(|_| plan.serves());
         let domid = kept.and_then(|name| plan.tenant.wiring.kept_for(name));
         match Builder::create(&host.xen, plan.memory_mib, Resources { domid, ..plan.resources() }) {
             Ok(builder) if domid.is_none() && host.keeps(builder.domid()) => {
@@ -199,8 +202,10 @@ impl Drop for Claim {
     fn drop(&mut self) {
         let Self { host, tenant, domid } = *self;
         let _ = host.domains.advance(host, domid, State::Stopping);
+        tenant.mutual.leave(host, domid);
         let _ = host.xen.destroy(domid);
         tenant.wiring.disconnect(host, domid);
+        tenant.mutual.settle(host, tenant);
         xenstore::clear(host, domid);
         host.node.tell(RequestId::fresh(), &FromDomb::Release { domid: DomId(domid) });
         let started = Instant::now();

@@ -14,6 +14,7 @@ use crate::administrators::Roster;
 use crate::delegations::Delegations;
 use crate::images::Release;
 use crate::login::Challenges;
+use crate::mutual::Agreements;
 use crate::node::Node;
 use crate::registry::Registry;
 use crate::share::Share;
@@ -46,6 +47,7 @@ pub struct Tenant {
     pub vms: Mutex<BTreeMap<Name, Arc<Vm>>>,
     pub delegations: Delegations,
     pub wiring: Wiring,
+    pub mutual: Agreements,
     pub administrators: Roster,
     pub latest_alert: AtomicU64,
     pub share: Share,
@@ -53,7 +55,19 @@ pub struct Tenant {
 
 impl Tenant {
     pub fn find(&self, name: &Name) -> Result<Arc<Vm>, Fault> {
+        if self.mutual.named(name).is_some() {
+            return Err(Fault::beyond_reach(name));
+        }
         lock(&self.vms).get(name).cloned().ok_or_else(|| Fault::no_such_vm(name))
+    }
+
+    /// Takes `vm` off the list, unless its name has passed to another already.
+    pub fn replace(&self, name: &Name, vm: &Arc<Vm>, with: Option<Arc<Vm>>) {
+        let mut vms = lock(&self.vms);
+        if vms.get(name).is_some_and(|listed| Arc::ptr_eq(listed, vm)) {
+            vms.remove(name);
+            vms.extend(with.map(|other| (name.clone(), other)));
+        }
     }
 }
 
@@ -79,8 +93,11 @@ impl Host {
 
     /// Whether devices wait for an SD to have this domid again.
     pub fn keeps(&self, domid: u16) -> bool {
-        let tenants: Vec<_> = lock(&self.tenants).values().copied().collect();
-        tenants.iter().any(|tenant| tenant.wiring.keeps(domid))
+        self.tenants().iter().any(|tenant| tenant.wiring.keeps(domid))
+    }
+
+    pub fn tenants(&self) -> Vec<&'static Tenant> {
+        lock(&self.tenants).values().copied().collect()
     }
 
     pub fn tenant(&self, key: PublicKey) -> &'static Tenant {
@@ -93,6 +110,7 @@ impl Host {
                 vms: Mutex::default(),
                 delegations: Delegations::default(),
                 wiring: Wiring::default(),
+                mutual: Agreements::default(),
                 administrators: Roster::default(),
                 latest_alert: AtomicU64::default(),
                 share: Share::default(),

@@ -5,18 +5,13 @@ use std::io::{self, Read, Take};
 use std::os::unix::net::UnixStream;
 
 use serde::Deserialize;
-use ssc_crypto::{Digest, Hasher, ImageKey, Keystream};
+use ssc_crypto::{Hasher, ImageKey, Keystream};
+use ssc_proto::mtsd::{self, Reference};
 use ssc_proto::node::{File, FromDomb};
 use ssc_proto::spec::Image;
 use ssc_proto::{Cause, Fault, Name, RequestId, TenantId};
 
 use crate::host::Host;
-
-#[derive(Clone, Copy, Deserialize)]
-pub struct Reference {
-    pub sha256: Digest,
-    pub size: u64,
-}
 
 /// The release's files that live outside the measured image. This list is inside it.
 #[derive(Deserialize)]
@@ -27,9 +22,16 @@ pub struct Release {
     pub sd_kernel: Reference,
     pub sd_agent: Reference,
     stock_sds: BTreeMap<Name, Reference>,
+    mtsds: BTreeMap<mtsd::Image, Reference>,
 }
 
 impl Release {
+    pub fn mtsd(&self, image: mtsd::Image) -> Result<Source, Fault> {
+        let absent = || Fault::new(Cause::NotFound, format!("this release has no mtsd:{image}"));
+        let reference = self.mtsds.get(&image).ok_or_else(absent)?;
+        Ok(Source::released("MTSD image", File::Mtsd(image), *reference))
+    }
+
     pub fn stock_sd(&self, name: &Name) -> Result<Source, Fault> {
         let reference = self.stock_sds.get(name).ok_or_else(|| {
             let known: Vec<_> = self.stock_sds.keys().map(|name| format!("sd:{name}")).collect();
@@ -94,6 +96,7 @@ impl Source {
                 host.node.tell(id, &FromDomb::Discard { tenant, name });
                 ("yours", "It is being dropped from the cache: create the VM again to send it anew")
             }
+            File::Database(_) => ("the offer's", "The operator must restore it"),
             _ => ("the release's", "The operator must reinstall the release's files"),
         };
         let detail = format!("the {} on the host's disk is not {whose}: {how}. {next}", self.what);

@@ -11,6 +11,7 @@ mod domain;
 mod host;
 mod images;
 mod login;
+mod mutual;
 mod node;
 mod operator;
 mod plan;
@@ -20,6 +21,7 @@ mod share;
 mod udom0;
 mod unpacker;
 mod vm;
+mod vtpm;
 mod wiring;
 mod xenstore;
 

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use ssc_proto::domb::{Domain, FromNode, HostInfo, Role};
 use ssc_proto::wire::{self, Call, reply};
-use ssc_proto::{Cause, DomId, Fault};
+use ssc_proto::{Cause, DomId, Fault, TenantId};
 
 use crate::deadline;
-use crate::host::Host;
+use crate::host::{Host, Tenant};
 use crate::login;
+use crate::mutual::consent;
 use crate::registry::{Entry, Stop};
 
 const TEARDOWN_TIME: Duration = Duration::from_secs(120);
@@ -49,6 +50,18 @@ fn answer(host: &'static Host, call: Call<FromNode>, stream: &mut UnixStream) ->
             evict(host, &[host.domains.snapshot().remove(&domid.0).ok_or_else(unknown)?])?;
             reply(stream, &())
         }
+        FromNode::Agreements => {
+            let all = host.tenants().into_iter().flat_map(|tenant| tenant.mutual.standings());
+            reply(stream, &all.collect::<Vec<_>>())
+        }
+        FromNode::ReleaseMtsd { tenant, consent } => {
+            reply(stream, &consent::of_operator(host, call.id, party(host, tenant)?, &consent)?)
+        }
+        FromNode::Report { tenant, image, nonce } => {
+            let (report, _for_the_tenant) =
+                party(host, tenant)?.mutual.report(host, image, nonce)?;
+            reply(stream, &report)
+        }
         FromNode::Drain { grace_seconds } => {
             host.domains.close();
             // A guest needs its SDs until it is off, and an agent has nothing of its own to flush.
@@ -61,6 +74,12 @@ fn answer(host: &'static Host, call: Call<FromNode>, stream: &mut UnixStream) ->
             reply(stream, &())
         }
     }
+}
+
+fn party(host: &Host, id: TenantId) -> Result<&'static Tenant, Fault> {
+    let detail = "that tenant has accepted no MTSD since the host booted";
+    let found = host.tenants().into_iter().find(|tenant| tenant.id == id);
+    found.ok_or_else(|| Fault::new(Cause::Mtsd, detail))
 }
 
 fn evict(host: &Host, domains: &[Entry]) -> Result<(), Fault> {

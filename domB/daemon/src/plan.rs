@@ -1,6 +1,7 @@
 //! All that goes into a domain, the same at each of its boots.
 
 use ssc_proto::domb::Role;
+use ssc_proto::mtsd::Manifest;
 use ssc_proto::node::File;
 use ssc_proto::spec::{Boot, Disk, Service, Spec, Vif};
 use ssc_proto::{Fault, Name};
@@ -27,10 +28,19 @@ pub struct Plan {
     pub cmdline: String,
     pub disks: Vec<Disk>,
     pub vifs: Vec<Vif>,
+    /// Whether all its code is the release's.
+    pub is_stock: bool,
+    pub has_tpm: bool,
+    pub mtsd: Option<Manifest>,
 }
 
 impl Plan {
-    pub fn of(release: &Release, tenant: &'static Tenant, spec: &Spec) -> Result<Self, Fault> {
+    pub fn of(
+        release: &Release,
+        tenant: &'static Tenant,
+        spec: &Spec,
+        mtsd: Option<&Manifest>,
+    ) -> Result<Self, Fault> {
         let cached = |what, image| Source::cached(what, tenant.id, image);
         let (kernel, ramdisk, agent, cmdline) = match &spec.boot {
             Boot::Kernel { kernel, ramdisk, cmdline } => (
@@ -44,9 +54,10 @@ impl Plan {
             }
             Boot::Service(service) => (
                 Source::released("SD kernel", File::SdKernel, release.sd_kernel),
-                Some(match service {
-                    Service::Stock(name) => release.stock_sd(name)?,
-                    Service::Own(image) => cached("cached SD image", image),
+                Some(match (mtsd, service) {
+                    (Some(manifest), _) => release.mtsd(manifest.image)?,
+                    (None, Service::Stock(name)) => release.stock_sd(name)?,
+                    (None, Service::Own(image)) => cached("cached SD image", image),
                 }),
                 Some(Source::released("SD agent", File::SdAgent, release.sd_agent)),
                 format!("{} {ONE_QUEUE} console=hvc0", ssc_init::CMDLINE),
@@ -66,12 +77,36 @@ impl Plan {
             cmdline,
             disks,
             vifs,
+            is_stock: matches!(spec.boot, Boot::Service(Service::Stock(_))),
+            has_tpm: spec.vtpm,
+            mtsd: mtsd.cloned(),
         })
+    }
+
+    /// Whether others' devices can pass through it.
+    pub fn serves(&self) -> bool {
+        self.role == Role::Sd || self.mtsd.as_ref().is_some_and(|manifest| manifest.network)
+    }
+
+    pub fn is_covered_by(&self, manifest: &Manifest) -> bool {
+        (manifest.network && self.vifs.iter().any(|vif| vif.network.is_none()))
+            || !(manifest.rights.is_empty() || self.is_stock)
+    }
+
+    pub fn seal(&self, mutual_traps: u16) -> ssc_xen::Role {
+        let tenant = self.tenant.id.0;
+        match self.role {
+            Role::Udom0 => ssc_xen::Role::Udom0(tenant),
+            Role::UdomU => ssc_xen::Role::UdomU(tenant, mutual_traps),
+            Role::Sd => ssc_xen::Role::Sd(tenant),
+            Role::Mtsd if self.serves() => ssc_xen::Role::NetworkMtsd(tenant),
+            Role::Mtsd => ssc_xen::Role::MonitorMtsd(tenant),
+        }
     }
 
     pub fn resources(&self) -> Resources {
         // Each device can fill a few frames of grants on each of its queues.
-        let pipes = if self.role == Role::Sd { MAX_PIPES } else { 0 };
+        let pipes = if self.serves() { MAX_PIPES } else { 0 };
         let queues = (self.disks.len() + self.vifs.len() + pipes) as u32 * self.vcpus.min(8);
         Resources {
             domid: None,
@@ -80,7 +115,7 @@ impl Plan {
             // A frame tracks 256 mappings: 65 for each of Udom0's links, 1100 for a disk's queue.
             maptrack_frames: match self.role {
                 Role::Udom0 => 40,
-                Role::Sd => 5 * queues,
+                Role::Sd | Role::Mtsd => 5 * queues,
                 Role::UdomU => 0,
             },
             event_channels: 1024 + 8 * self.vcpus,

@@ -119,7 +119,7 @@ impl Registry {
             entries.iter().filter(|(_, entry)| is(entry)).map(|(domid, _)| *domid).collect()
         };
         match role {
-            Role::UdomU => Ok(()),
+            Role::UdomU | Role::Mtsd => Ok(()),
             _ => xenstore::acquaint(host, running(Role::Udom0).pop(), &running(Role::Sd)),
         }
     }

@@ -7,12 +7,14 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use ssc_crypto::Signed;
 use ssc_init::lock;
+use ssc_proto::mtsd::{MAX_DATABASE, Op};
 use ssc_proto::node::Action;
 use ssc_proto::spec::Spec;
 use ssc_proto::tenant::{State, VmOp};
 use ssc_proto::{Cause, Fault, Name, RequestId, wire};
 
 use crate::host::{Host, Tenant};
+use crate::mutual::{consent, link};
 use crate::registry::Stop;
 use crate::udom0;
 use crate::vm::{Phase, Vm};
@@ -48,11 +50,12 @@ impl Request {
                 self.reply(&Signed::new(&vm.measure(domid, nonce), &host.key))
             }
             VmOp::List => {
-                let vms: Vec<_> = lock(&tenant.vms).values().cloned().collect();
+                let mut vms: Vec<_> = lock(&tenant.vms).values().cloned().collect();
+                vms.extend(tenant.mutual.vms());
                 self.reply(&vms.iter().filter_map(|vm| vm.describe(host)).collect::<Vec<_>>())
             }
             VmOp::Attest { name, nonce } => {
-                let vm = self.tenant.find(&name)?;
+                let vm = tenant.mutual.named(&name).map_or_else(|| tenant.find(&name), Ok)?;
                 self.reply(&Signed::new(&vm.measure(vm.domid()?, nonce), &host.key))
             }
             VmOp::Console { name } => {
@@ -89,6 +92,7 @@ impl Request {
                 record(self.destroy(&name)?);
                 self.reply(&())
             }
+            VmOp::Mtsd(op) => self.mutual(op),
             VmOp::Logout => {
                 record(None);
                 udom0::retire_if_idle(host, tenant, &mut self.stream)
@@ -109,7 +113,9 @@ impl Request {
         let name = spec.name.clone();
         let vm = Vm::new(self.host, self.tenant, spec)?;
         let mut vms = lock(&self.tenant.vms);
-        if vms.get(&name).is_some_and(|other| !other.status().is_over()) {
+        if self.tenant.mutual.named(&name).is_some() {
+            return Err(Fault::beyond_reach(&name));
+        } else if vms.get(&name).is_some_and(|other| !other.status().is_over()) {
             let detail =
                 format!("you already have a VM named {name}: destroy it, or set another name");
             return Err(Fault::new(Cause::DuplicateName, detail));
@@ -134,18 +140,34 @@ impl Request {
         match vm.start(self.host, self.id) {
             Ok(domid) => Ok((vm, domid)),
             Err(fault) => {
-                self.replace(&name, &vm, predecessor);
+                self.tenant.replace(&name, &vm, predecessor);
                 Err(fault)
             }
         }
     }
 
-    /// Takes `vm` off the list, unless its name has passed to another already.
-    fn replace(&self, name: &Name, vm: &Arc<Vm>, with: Option<Arc<Vm>>) {
-        let mut vms = lock(&self.tenant.vms);
-        if vms.get(name).is_some_and(|listed| Arc::ptr_eq(listed, vm)) {
-            vms.remove(name);
-            vms.extend(with.map(|other| (name.clone(), other)));
+    fn mutual(&mut self, op: Op) -> Result<(), Fault> {
+        let (host, id, tenant) = (self.host, self.id, self.tenant);
+        match op {
+            Op::Offers => self.reply(&consent::standings(host, id, tenant)?),
+            Op::Database { offer } => {
+                let all = consent::standings(host, id, tenant)?;
+                let meant = all.iter().find(|standing| standing.offer.id() == offer);
+                let reference = (meant.and_then(|standing| standing.offer.manifest.database))
+                    .filter(|reference| reference.size <= MAX_DATABASE as u64)
+                    .ok_or_else(|| Fault::new(Cause::Mtsd, "that offer has no database"))?;
+                // It takes much of domB's memory, so a tenant has one at a time.
+                let _turn = lock(&tenant.share.building);
+                let bytes = link::database(host, id, reference)?;
+                self.reply(&())?;
+                Ok(wire::write_frame(&mut self.stream, &bytes)?)
+            }
+            Op::Consent { signer, consent } => {
+                let stage = consent::of_tenant(host, id, tenant, (&signer, &consent))?;
+                host.node.record(id, tenant.id, Action::Mtsd, Ok(None));
+                self.reply(&stage)
+            }
+            Op::Report { image, nonce } => self.reply(&tenant.mutual.report(host, image, nonce)?),
         }
     }
 
@@ -167,7 +189,7 @@ impl Request {
             let detail = format!("{name} is still being destroyed: the host is not answering");
             return Err(Fault::new(Cause::Unreachable, detail));
         }
-        self.replace(name, &vm, None);
+        self.tenant.replace(name, &vm, None);
         Ok(domid)
     }
 }

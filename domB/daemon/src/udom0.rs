@@ -61,6 +61,9 @@ fn start(host: &'static Host, id: RequestId, tenant: &'static Tenant) -> Result<
         cmdline: ssc_init::CMDLINE.into(),
         disks: Vec::new(),
         vifs: Vec::new(),
+        is_stock: true,
+        has_tpm: false,
+        mtsd: None,
     };
     let signal = Signal::new()?;
     let mut domain = Domain::build(host, id, &plan, &signal)?;

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use ssc_crypto::Nonce;
 use ssc_init::lock;
 use ssc_proto::domb::Role;
+use ssc_proto::mtsd::Manifest;
 use ssc_proto::node;
 use ssc_proto::spec::{Action, Boot, Measurement, Service, Spec};
 use ssc_proto::tenant::{self, Death, Lease, State};
@@ -23,6 +24,7 @@ use crate::domain::{Domain, End};
 use crate::host::{Host, Tenant};
 use crate::plan::Plan;
 use crate::registry::{Signal, Stop};
+use crate::vtpm::Vtpm;
 
 /// A VM is left dead after this many lives in a row, each shorter than `SHORT_LIFE`.
 const MAX_SHORT_LIVES: u32 = 5;
@@ -41,6 +43,8 @@ pub enum Phase {
 pub struct Status {
     pub phase: Phase,
     pub restarts: u32,
+    /// The domid that it had last.
+    pub latest: Option<u16>,
 }
 
 impl Status {
@@ -52,9 +56,10 @@ impl Status {
 pub struct Vm {
     pub terminal: Terminal,
     pub signal: Arc<Signal>,
+    pub plan: Plan,
     instance: Nonce,
     spec: Spec,
-    plan: Plan,
+    vtpm: Option<Vtpm>,
     status: Mutex<Status>,
     changed: Condvar,
 }
@@ -62,14 +67,30 @@ pub struct Vm {
 impl Vm {
     pub fn new(host: &Host, tenant: &'static Tenant, spec: Spec) -> Result<Arc<Self>, Fault> {
         spec.check()?;
-        let plan = Plan::of(&host.release, tenant, &spec)?;
+        let vtpm = spec.vtpm.then(|| Vtpm::of(host, tenant, &spec.name)).transpose()?;
+        Self::planned(Plan::of(&host.release, tenant, &spec, None)?, spec, vtpm)
+    }
+
+    /// An MTSD, which restarts however it ends.
+    pub fn mutual(
+        host: &Host,
+        tenant: &'static Tenant,
+        manifest: &Manifest,
+    ) -> Result<Arc<Self>, Fault> {
+        let spec = Spec::of_service(manifest.image.name(), manifest.image.name(), Action::Restart);
+        let spec = Spec { role: Role::Mtsd, memory_mib: manifest.memory_mib, ..spec };
+        Self::planned(Plan::of(&host.release, tenant, &spec, Some(manifest))?, spec, None)
+    }
+
+    fn planned(plan: Plan, spec: Spec, vtpm: Option<Vtpm>) -> Result<Arc<Self>, Fault> {
         Ok(Arc::new(Self {
             terminal: Terminal::default(),
             signal: Signal::new()?,
             instance: Nonce::fresh(),
             spec,
             plan,
-            status: Mutex::new(Status { phase: Phase::Building, restarts: 0 }),
+            vtpm,
+            status: Mutex::new(Status { phase: Phase::Building, restarts: 0, latest: None }),
             changed: Condvar::new(),
         }))
     }
@@ -78,7 +99,11 @@ impl Vm {
         self.spec.role
     }
 
-    fn stock(&self) -> Option<Name> {
+    pub fn name(&self) -> &Name {
+        &self.spec.name
+    }
+
+    pub fn stock(&self) -> Option<Name> {
         match &self.spec.boot {
             Boot::Service(Service::Stock(name)) => Some(name.clone()),
             _ => None,
@@ -105,7 +130,8 @@ impl Vm {
     fn boot(&self, host: &'static Host, id: RequestId) -> Result<Domain, Fault> {
         let domain = Domain::build(host, id, &self.plan, &self.signal)?;
         let (domid, leases) = (domain.domid(), domain.leases.clone());
-        self.update(|status| status.phase = Phase::Live { domid, leases });
+        self.vtpm.iter().try_for_each(|vtpm| vtpm.power_on(host, domid, &self.plan))?;
+        self.update(|s| (s.phase, s.latest) = (Phase::Live { domid, leases }, Some(domid)));
         Ok(domain)
     }
 
@@ -139,11 +165,13 @@ impl Vm {
                 return Some(Death::RestartLoop);
             }
 
-            self.update(|s| *s = Status { phase: Phase::Building, restarts: s.restarts + 1 });
+            self.update(|s| (s.phase, s.restarts) = (Phase::Building, s.restarts + 1));
             let restarted = self.boot(host, id).and_then(|domain| {
                 if self.signal.stopped().is_none() {
                     // It stays paused until its monitors have set their traps again.
-                    for post in posts?.into_iter().filter(|post| !post.is_optional()) {
+                    for post in
+                        posts?.into_iter().filter(|post| !post.is_optional() && !post.is_mutual())
+                    {
                         let vacancy = Post::needed(post.traps);
                         host.xen.set_post(domain.domid(), Monitor::Vacant, vacancy)?;
                     }
@@ -163,6 +191,7 @@ impl Vm {
 
     fn finish(&self, death: Option<Death>) {
         self.plan.tenant.wiring.retire(&self.spec.name);
+        self.vtpm.iter().for_each(|vtpm| vtpm.remove(self.plan.tenant));
         let dead = |death| Phase::Dead { death, at: Instant::now() };
         self.update(|status| status.phase = death.map_or(Phase::Forgotten, dead));
         self.plan.tenant.delegations.forget(self);
@@ -194,7 +223,7 @@ impl Vm {
     }
 
     pub fn describe(&self, host: &Host) -> Option<tenant::Vm> {
-        let Status { phase, restarts } = self.status();
+        let Status { phase, restarts, .. } = self.status();
         let mut vm = tenant::Vm {
             name: self.spec.name.clone(),
             role: self.spec.role,
@@ -244,6 +273,7 @@ impl Vm {
             cmdline: plan.cmdline.clone(),
             disks: plan.disks.clone(),
             vifs: plan.vifs.clone(),
+            vtpm: self.vtpm.as_ref().map(|vtpm| vtpm.endorsement.clone()),
         }
     }
 }

@@ -58,7 +58,7 @@ pub fn furnish_domain(host: &Host, domid: u16, plan: &Plan) -> io::Result<()> {
     }
     let writable: &[_] = match plan.role {
         Role::Udom0 => &["control"],
-        Role::UdomU | Role::Sd => &["control", "data", "error"],
+        Role::UdomU | Role::Sd | Role::Mtsd => &["control", "data", "error"],
     };
     for folder in writable {
         host.store.make(&format!("{home}/{folder}"), Access { owner: domid, reader: None })?;

@@ -73,6 +73,7 @@ pub fn start(agent: &Agent, slot: u16, pipe: &Pipe, ends: &Ends) -> Result<Plugg
     let variables = [
         ("SD_KIND", text(&if pipe.volume.is_some() { "disk" } else { "vif" })),
         ("SD_VM", text(&pipe.vm)),
+        ("SD_DOMID", pipe.domid.and_then(|domid| text(&domid))),
         ("SD_DEVICE", text(&pipe.device)),
         ("SD_SLOT", text(&slot)),
         ("SD_INNER", ends.inner.clone()),

@@ -8,11 +8,16 @@ use std::io;
 use std::os::unix::net::UnixStream;
 
 use ssc_proto::alerts::Alert;
-use ssc_proto::sd::Pipe;
+use ssc_proto::mtsd::Reading;
+use ssc_proto::sd::{Note, Pipe};
 use ssc_proto::{Name, RequestId, Rights, wire};
 use ssc_xen::{Store, Xen};
 
 pub const ALERT_SOCKET: &str = "/run/sd-alerts";
+pub const NOTE_SOCKET: &str = "/run/sd-notes";
+pub const READING_SOCKET: &str = "/run/sd-readings";
+/// The folder in which each volume's key has that volume's name.
+pub const KEYS: &str = "/run/sd/keys";
 /// The folder of the configuration in force.
 pub const CONFIG: &str = "/run/sd/config";
 /// The status with which `/sd/plug` asks to be run again after the next parcel.
@@ -26,16 +31,20 @@ pub struct Target {
     pub rights: Rights,
 }
 
-/// xenstore has the names, and Xen the last word on the rights.
+/// xenstore has the names, and Xen the last word on the rights. An MTSD is told no names.
 pub fn targets() -> io::Result<Vec<Target>> {
     let (xen, store) = (Xen::open()?, Store::open()?);
-    let target = |domid: &String| {
-        let name = store.read(&format!("/local/domain/{domid}/name")).ok()??.parse().ok()?;
-        let domid = domid.parse().ok()?;
+    let target = |domid: &str, name: &str| {
+        let (domid, name) = (domid.parse().ok()?, name.parse().ok()?);
         let rights = Rights::from_bits(xen.holders(domid).ok()?.first()?.rights);
         Some(Target { name, domid, rights })
     };
-    Ok(store.list("/local/domain")?.iter().filter_map(target).collect())
+    if let Some(watched) = store.read(ssc_init::WATCHED_NODE)? {
+        return Ok(watched.split(' ').filter_map(|domid| target(domid, domid)).collect());
+    }
+    let named =
+        |domid: &String| target(domid, &store.read(&format!("/local/domain/{domid}/name")).ok()??);
+    Ok(store.list("/local/domain")?.iter().filter_map(named).collect())
 }
 
 /// The devices that pass through this SD, by their slots. Each costs a paced xenstore request.
@@ -57,4 +66,23 @@ pub fn pipe(store: &Store, slot: u16) -> io::Result<Option<Pipe>> {
 pub fn alert(alert: &Alert) -> io::Result<()> {
     let mut agent = UnixStream::connect(ALERT_SOCKET)?;
     wire::call(&mut agent, RequestId::fresh(), alert).map_err(io::Error::other)
+}
+
+/// As a line from `/sd/plug` is, for a service that has none.
+pub fn note(note: &Note) -> io::Result<()> {
+    wire::send(&mut UnixStream::connect(NOTE_SOCKET)?, note)
+}
+
+/// An MTSD's way to domB.
+pub struct Readings(UnixStream);
+
+impl Readings {
+    pub fn open() -> io::Result<Self> {
+        UnixStream::connect(READING_SOCKET).map(Self)
+    }
+
+    /// Returns once domB has it.
+    pub fn send(&mut self, reading: &Reading) -> io::Result<()> {
+        wire::send(&mut self.0, reading).and_then(|()| wire::receive(&mut self.0))
+    }
 }

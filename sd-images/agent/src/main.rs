@@ -21,7 +21,7 @@ use ssc_link::{Link, Side};
 use ssc_proto::alerts::Alert;
 use ssc_proto::sd::{MAX_PARCEL, Request};
 use ssc_proto::{Fault, wire};
-use ssc_xen::{Store, Watch, Xen, vchan};
+use ssc_xen::{Status, Store, Watch, Xen, vchan};
 
 use outbox::Outbox;
 use parcels::Parcels;
@@ -90,11 +90,14 @@ fn agent() -> Result<()> {
         Box::leak(Box::new(Agent { store: Store::open()?, outbox, parcels, pipes }));
     let services = UnixListener::bind(ssc_sd::ALERT_SOCKET)?;
     thread::spawn(move || agent.outbox.take_from(&services));
+    let notes = UnixListener::bind(ssc_sd::NOTE_SOCKET)?;
+    thread::spawn(move || agent.parcels.take_notes_from(&notes));
+    let mut readings = Some(UnixListener::bind(ssc_sd::READING_SOCKET)?);
     thread::spawn(|| programs::keep_daemon_running(&agent.outbox));
     thread::spawn(|| agent.pipes.maintain(agent).unwrap_or_else(|error| fail(error)));
 
     // Udom0 comes and goes, and domB names the present one. The pages of each link are ours.
-    let own = Xen::open()?.status()?.own;
+    let Status { own, domb, .. } = Xen::open()?.status()?;
     let mut changes = Watch::new(ssc_init::UDOM0_NODE)?;
     let mut linked: Option<(u16, Link)> = None;
     loop {
@@ -108,8 +111,20 @@ fn agent() -> Result<()> {
         if let Some((domid, channel)) = udom0.filter(|_| linked.is_none()).and_then(offer) {
             let (link, requests) = Link::start(channel, Side::Offerer)?;
             thread::spawn(move || requests.serve(move |stream| drop(serve(agent, stream))));
+            if let Some(readings) = readings.take().filter(|_| Some(domid) == domb) {
+                let link = link.clone();
+                thread::spawn(move || pass_on(&readings, &link));
+            }
             linked = Some((domid, link));
         }
+    }
+}
+
+/// An MTSD's link is to domB, and lasts as long as it does.
+fn pass_on(readings: &UnixListener, domb: &Link) {
+    for service in readings.incoming().flatten() {
+        let onward = domb.open().unwrap_or_else(|error| fail(error));
+        thread::spawn(move || ssc_link::splice(service, onward));
     }
 }
 

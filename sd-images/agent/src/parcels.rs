@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Condvar, Mutex, PoisonError};
@@ -12,10 +12,10 @@ use ssc_init::lock;
 use ssc_proto::bundle::Bundle;
 use ssc_proto::sd::{Note, Parcel};
 use ssc_proto::{Cause, Fault, Name, wire};
+use ssc_sd::KEYS;
 
 const CONFIGURE: &str = "/sd/configure";
 const DRAFT: &str = "/run/sd/draft";
-const KEYS: &str = "/run/sd/keys";
 
 #[derive(Default)]
 pub struct Parcels {
@@ -54,6 +54,11 @@ impl Parcels {
     pub fn set_note(&self, volume: &Name, text: String) {
         lock(&self.notes).insert(volume.clone(), text);
         self.noted.notify_all();
+    }
+
+    pub fn take_notes_from(&self, services: &UnixListener) {
+        let notes = services.incoming().flatten().flat_map(|mut from| wire::receive(&mut from));
+        notes.for_each(|Note { volume, text }| self.set_note(&volume, text));
     }
 
     pub fn send_notes(&self, follow: bool, mut udom0: UnixStream) -> Result<(), Fault> {

@@ -1,4 +1,4 @@
-//! Looks each page up in the tenant's databases.
+//! Looks each page up in databases of code.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};

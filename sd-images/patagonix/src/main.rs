@@ -1,7 +1,5 @@
 //! `sd:patagonix`. In its image, `/sd/run`, `/sd/configure` and each verb is a link to this program.
 
-mod identifier;
-
 use std::collections::BTreeMap;
 use std::env;
 use std::io::{self, BufReader, Write};
@@ -9,10 +7,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use ssc_patagonix::Identifier;
 use ssc_proto::Name;
 use ssc_sd_monitor::{Request, ask};
-
-use identifier::Identifier;
 
 #[derive(Parser)]
 #[command(multicall = true)]

@@ -16,7 +16,7 @@ static const char usage[] =
     "       conformance-probe describe TARGET...        print all that the caller can learn\n"
     "       conformance-probe offer TARGET...           leave a port open to each\n"
     "       conformance-probe create host               make an empty domain that has an IOMMU\n"
-    "       conformance-probe ask UDOM0 VERB TARGET...  have a test release's Udom0 do it\n"
+    "       conformance-probe ask DOMID VERB TARGET...  have a test release's Udom0 or MTSD do it\n"
     "A TARGET is a domid, or `host`. Rows that succeed can ruin it: use this only in the lab.\n";
 
 extern const struct row __start_rows[], __stop_rows[];
@@ -147,6 +147,9 @@ int main(int argc, char **argv)
     /* As the test release's /init, it leaves PID 1 to the real one. */
     if ( getpid() == 1 && !strcmp(argv[0], "/init") )
         return fork() ? execv("/real-init", argv) : serve();
+    /* The SD agent runs /init again, under other names. */
+    if ( !access("/real-init", X_OK) )
+        return execv("/real-init", argv);
 
     if ( argc == 2 && !strcmp(argv[1], "rows") )
     {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * Udom0 has no shell, so its probe takes requests from Sdom0's through xenstore.
- * Sdom0 writes "VERB TARGET" to a node of its own, and Udom0 replaces that with
+ * A Udom0 or an MTSD has no shell, so its probe takes requests through xenstore.
+ * Sdom0 writes "VERB TARGET" to a node of its own, and the probe replaces that with
  * "=" and the answer.
  */
 #include "probe.h"

@@ -70,8 +70,20 @@ ROW(XEN_SSC_revoke, "", ANY) { rights(grant); return rights(revoke); }
 
 ROW(XEN_SSC_trap, "", ANY) { return try_trap(DOMID_SELF); }
 ROW(XEN_SSC_trap, "/vacant", ANY) { return try_trap(DOMID_INVALID); }
+ROW(XEN_SSC_trap, "/mutual", ANY)
+{
+    return ssc(trap, .u.trap = { DOMID_INVALID, { 0, XEN_SSC_POST_mutual } });
+}
+
+/* Ends the holder's post. */
+ROW(XEN_SSC_trap, "/named", ANY) { rights(grant); return UNDOING(trap(holder, 0), rights(revoke)); }
 SSC(posts)
 SSC(event, .u.fetch = { (uintptr_t)data, XEN_SSC_NO_VCPU })
+
+#define device(flags) ssc(device, .u.device = { (uintptr_t)data, 0, 8, flags })
+
+ROW(XEN_SSC_device, "/read", ANY) { return device(0); }
+ROW(XEN_SSC_device, "/write", ANY) { return device(XEN_SSC_DEVICE_write); }
 
 /* The target maps its memory to the same user addresses, and this page of it holds zeros. */
 static long copy(uint32_t flags, uint8_t fill)

@@ -22,6 +22,7 @@ use crate::ledger::Ledger;
 use crate::loopdev::Loop;
 use crate::machine::Machine;
 use crate::network::{Network, Plan};
+use crate::offers::Offers;
 use crate::serve;
 use crate::storage::{self, Shelf};
 use crate::sync::{Slots, lock};
@@ -36,6 +37,8 @@ pub struct Agent {
     pub(crate) events: Events,
     pub(crate) ledger: Mutex<Ledger>,
     pub(crate) network: Mutex<Network>,
+    /// No other lock is taken under it.
+    pub(crate) offers: Mutex<Offers>,
     /// To domB and to each Udom0.
     pub(crate) links: Mutex<HashMap<DomId, Link>>,
     /// Keeps a domain's `Plug`, `Release` and changes of share from overlapping.
@@ -55,6 +58,7 @@ impl Agent {
             events: Events::new(state),
             ledger: Mutex::new(Ledger::open(state, run)?),
             network: Mutex::new(Network::new(run)),
+            offers: Mutex::new(Offers::open(state)?),
             links: Mutex::default(),
             turns: Slots::new(1),
             storage_turns: Slots::new(1),

@@ -86,6 +86,10 @@ impl Agent {
 
     fn plug_vifs(&self, domain: &Domain, ends: &[Frontend]) -> Result<(), Fault> {
         network::await_vifs(ends)?;
+        let role = |end: &Frontend| Some(lock(&self.ledger).domain(end.domid)?.admission.role);
+        ends.iter()
+            .filter(|end| role(end) == Some(Role::Mtsd))
+            .try_for_each(network::segment_for)?;
         self.with_network(|network, plan| network.connect(plan, domain, ends))?;
         for Frontend { domid, number } in ends {
             let node = format!("vif/{domid}/{number}/hotplug-status");

@@ -14,6 +14,7 @@ mod links;
 mod loopdev;
 mod machine;
 mod network;
+mod offers;
 mod program;
 mod sched;
 mod serve;

@@ -90,7 +90,8 @@ impl Agent {
     ) -> Result<T, Fault> {
         let patience = match request {
             FromNode::Info | FromNode::List | FromNode::Challenge { .. } => ANSWER,
-            FromNode::Open { .. } | FromNode::Evict { .. } => WORK,
+            FromNode::Agreements | FromNode::Report { .. } => ANSWER,
+            FromNode::Open { .. } | FromNode::Evict { .. } | FromNode::ReleaseMtsd { .. } => WORK,
             FromNode::Drain { grace_seconds } => {
                 WORK + Duration::from_secs((*grace_seconds).into())
             }

@@ -73,6 +73,7 @@ pub fn next_step(cause: Cause) -> &'static str {
             "Run `ssc create` again, which sends a good copy. If this recurs, tell the provider."
         }
         Service => "`ssc sd list` shows each SD's verbs, and `ssc dmesg SD` its console.",
+        Mtsd => "`ssc mtsd offers` shows what is offered, and what you have agreed to.",
         BadConfig => "Mend the file, and give it again. Any earlier configuration stays in force.",
         Unreachable => "Check the host and the network, and try again.",
         BadRequest => "If the request was sound, check that ssc and the host are of one release.",

@@ -5,7 +5,7 @@ use ssc_proto::bundle::Bundle;
 use ssc_proto::sd::Parcel;
 use ssc_proto::spec::Disk;
 use ssc_proto::tenant::{Request, Vm};
-use ssc_proto::{Name, wire};
+use ssc_proto::{Name, vtpm, wire};
 use ssc_volume::Kind;
 use ssc_xlcfg::Stock;
 
@@ -105,6 +105,26 @@ pub fn unlock(
     Ok(())
 }
 
+pub fn is_vtpm(sd: &Vm) -> bool {
+    sd.stock.as_ref().is_some_and(|stock| stock.as_str() == vtpm::IMAGE)
+}
+
+/// Udom0 passes on a stub's anchors only while it has that stub's key.
+pub fn unlock_vtpm(udom0: &Udom0, stub: &Vm, unless_held: bool) -> Result<()> {
+    for Disk { volume, .. } in &stub.disks {
+        for layer in encrypted::keys(udom0, volume)?.iter().flat_map(|keys| &keys.layers) {
+            deliver(
+                udom0,
+                stub,
+                Parcel::Key(volume.clone()),
+                &serde_json::to_vec(layer)?,
+                unless_held,
+            )?;
+        }
+    }
+    Ok(())
+}
+
 /// For a new SD, for which devices may have been waiting.
 pub fn succeed(udom0: &Udom0, sd: &Name) -> Result<()> {
     let vms = udom0.live_vms()?;
@@ -123,7 +143,8 @@ pub fn restock(udom0: &Udom0) -> Result<()> {
         let config = configuration(udom0, vm)?
             .map(|bundle| Ok(deliver(udom0, vm, Parcel::Config, &bundle.encode(), true)?));
         let keys = vm.disks.iter().map(|disk| unlock(udom0, &vms, disk, None, true));
-        for error in config.into_iter().chain(keys).filter_map(Result::err) {
+        let own = is_vtpm(vm).then(|| unlock_vtpm(udom0, vm, true));
+        for error in config.into_iter().chain(keys).chain(own).filter_map(Result::err) {
             warning(format_args!("{} may not outlast the restart of an SD: {error:#}", vm.name));
         }
     }

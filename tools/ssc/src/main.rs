@@ -23,7 +23,7 @@ use ssc_proto::tenant::{Request, VmOp};
 use cli::{Cli, Command, ProgramCommand, SdCommand, TrustCommand};
 use commands::{
     admin, alerts, apply, attest, check, console, create, delete, dump, graph, identity, key, list,
-    login, rights, sd, top, vm, volume,
+    login, mtsd, rights, sd, top, vm, volume,
 };
 use home::Home;
 use host::Udom0;
@@ -48,7 +48,9 @@ fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
             login::login(&home()?, address.as_deref().or(host), tenant.as_deref())
         }
         Command::Logout => login::logout(&home()?, host),
-        Command::Attest { vm, style } => attest::attest(&home()?, &udom0()?, vm, style),
+        Command::Attest { vm, ek, style } => {
+            attest::attest(&home()?, &udom0()?, vm, ek.as_deref(), style)
+        }
         Command::Info(style) => list::info(&udom0()?, style),
         Command::Check { config, style } => check::check(&config, style),
         Command::Create { config, console, paused, linger } => {
@@ -102,6 +104,7 @@ fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
         Command::Alerts { follow, since, style } => {
             alerts::alerts(&home()?, &udom0()?, since, follow, style)
         }
+        Command::Mtsd(command) => mtsd::run(&home()?, udom0, command),
         Command::Admin(command) => admin::run(&home()?, host, command),
     };
     outcome.map(|()| ExitCode::SUCCESS)

@@ -12,9 +12,12 @@ use ssc_proto::admin::{Interface, Quota, ShareChange, Terms};
 use ssc_proto::units::{parse_rate, parse_size};
 use ssc_proto::{Name, RequestId};
 
+use crate::mtsd::MtsdCommand;
+
 macro_rules! example {
     ($($line:literal),+) => { concat!("Example:", $("\n  sscadm ", $line),+) };
 }
+pub(crate) use example;
 
 /// Operates an SSC host, from Sdom0.
 #[derive(Parser)]
@@ -66,6 +69,9 @@ pub enum Command {
     /// Say who may use this host, and how much of it
     #[command(subcommand, after_help = example!("tenant add alice alice.pub"))]
     Tenant(TenantCommand),
+    /// Offer tenants a meter or a compliance check that neither side can tamper with
+    #[command(subcommand, after_help = example!("mtsd offer alice mtsd:meter"))]
+    Mtsd(MtsdCommand),
     /// Set up the host, and manage its enrolment
     #[command(subcommand, after_help = example!("host trust provider.trust"))]
     Host(HostCommand),

@@ -1,6 +1,7 @@
 //! `sscadm`: the operator's tool. The node agent does the work; this asks and prints.
 
 mod cli;
+mod mtsd;
 mod show;
 mod top;
 
@@ -46,6 +47,7 @@ fn run(command: Command) -> Result<()> {
         Command::Pause(target) => ask(Request::Pause { domid: DomId(target.id) }),
         Command::Unpause(target) => ask(Request::Unpause { domid: DomId(target.id) }),
         Command::Evict(target) => ask(Request::Evict { domid: DomId(target.id) }),
+        Command::Mtsd(command) => mtsd::run(command),
         Command::Tenant(command) => tenant(command),
         Command::Host(HostCommand::Init { bridge, storage, pool }) => {
             ask(Request::HostInit { bridge, storage: path::absolute(storage)?, pool })
@@ -158,7 +160,10 @@ fn connect() -> Result<UnixStream> {
 }
 
 fn print<T: Serialize + ?Sized>(answer: &T, format: &Format, show: fn(&T) -> String) -> Result<()> {
-    let text = if format.json { serde_json::to_string_pretty(answer)? } else { show(answer) };
+    say(&if format.json { serde_json::to_string_pretty(answer)? } else { show(answer) })
+}
+
+fn say(text: &str) -> Result<()> {
     match writeln!(io::stdout(), "{text}") {
         // A reader such as `head` has seen enough.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use ssc_proto::admin::{Domain, Event, Info, Scheduled, Tenant, Traffic};
+use ssc_proto::admin::{Domain, Event, Info, Mtsd, Scheduled, Tenant, Traffic};
 use ssc_proto::tenant::Allowance;
 use ssc_proto::units::{format_rate, format_size};
 
@@ -41,6 +41,17 @@ pub fn domains(domains: &[Domain]) -> String {
             or_dash(domain.vcpus),
         ]
     })
+}
+
+pub fn mtsds(mtsds: &[Mtsd]) -> String {
+    table(
+        ["TENANT", "MTSD", "OFFER", "STAGE"],
+        mtsds,
+        |Mtsd { tenant, id, stage, required, manifest }| {
+            let stage = format!("{stage}{}", if *required { ", and required" } else { "" });
+            [tenant.clone(), manifest.image.to_string(), format!("{id:.16}"), stage]
+        },
+    )
 }
 
 pub fn tenants(tenants: &[Tenant]) -> String {

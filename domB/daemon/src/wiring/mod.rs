@@ -72,6 +72,11 @@ impl Wiring {
         lock(&self.0).seats.values().any(|seat| seat.domid == domid)
     }
 
+    pub fn serves(&self, name: &Name) -> bool {
+        let books = lock(&self.0);
+        books.seats.get(name).is_some_and(|seat| awaits(&books.routes, seat.domid))
+    }
+
     /// For a VM that will not restart.
     pub fn retire(&self, name: &Name) {
         let mut books = lock(&self.0);
@@ -80,12 +85,14 @@ impl Wiring {
     }
 
     /// Settles each device's way. `disconnect` undoes it, also after a failure.
-    pub fn reserve(&self, owner: u16, plan: &Plan) -> Result<Ends, Fault> {
+    pub fn reserve(&self, owner: u16, plan: &Plan, meter: Option<&Name>) -> Result<Ends, Fault> {
         let (mut books, mut ends) = (lock(&self.0), Ends::default());
         let disks = plan.disks.iter().cloned().map(Kind::Disk);
         let kinds = disks.chain(plan.vifs.iter().cloned().map(Kind::Vif));
         for ((device, through), kind) in spec::routes(&plan.disks, &plan.vifs).zip(kinds) {
-            let hops = through.iter().map(|sd| books.hop(sd)).collect::<Result<Vec<_>, _>>()?;
+            let is_metered = matches!(kind, Kind::Vif(Vif { network: None, .. }));
+            let way = through.iter().chain(meter.filter(|_| is_metered));
+            let hops = way.map(|sd| books.hop(sd)).collect::<Result<Vec<_>, _>>()?;
             let route = Route::new(owner, plan.name.clone(), device, kind.clone(), &hops);
             match (kind, route.end()) {
                 (Kind::Disk(disk), Some(end)) => {

@@ -127,6 +127,7 @@ impl Route {
         let onward = self.links.iter().find(|next| next.front.domid.0 == link.back);
         Some(Pipe {
             vm: self.vm.clone()?,
+            domid: Some(DomId(self.owner)),
             device: self.device,
             inner: format!("{}/{}", link.front.domid, link.front.number),
             outer: onward.map(|next| next.front.number),

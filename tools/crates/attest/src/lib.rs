@@ -17,6 +17,7 @@ pub mod host;
 pub mod pcr;
 mod quote;
 mod refusal;
+pub mod report;
 pub mod statements;
 pub mod tpm;
 mod trust;

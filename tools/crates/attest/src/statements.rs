@@ -150,7 +150,7 @@ impl Statements {
 }
 
 /// Editors and shells on Windows add a byte order mark, and some save as UTF-16.
-fn text_of(file: &[u8]) -> String {
+pub(crate) fn text_of(file: &[u8]) -> String {
     match file {
         [0xff, 0xfe, rest @ ..] => {
             let units = rest.chunks_exact(2).map(|unit| u16::from_le_bytes([unit[0], unit[1]]));

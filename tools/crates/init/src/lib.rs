@@ -18,10 +18,12 @@ pub const DOMB_MIB: u32 = 640;
 pub const DOMB_VCPUS: u32 = 1;
 /// Where domB publishes its public key for the boot stage.
 pub const DOMB_KEY_NODE: &str = "/tool/domb-key";
-/// In an SD's home, domB keeps the domid of its tenant's Udom0, if there is one.
+/// In an SD's home, domB keeps the domid of its tenant's Udom0, if any. In an MTSD's, its own.
 pub const UDOM0_NODE: &str = "udom0";
 /// In a Udom0's home, it keeps the domids of the tenant's SDs, between spaces.
 pub const SERVICES_NODE: &str = "services";
+/// In an MTSD's home, it keeps those of the VMs to watch, likewise.
+pub const WATCHED_NODE: &str = "watched";
 /// In an SD's home, it keeps a node below this for each device that the SD is to serve.
 pub const PIPES_NODE: &str = "pipes";
 /// The SD keeps one of the same name below this, for as long as it uses that device.

@@ -20,6 +20,7 @@ const RIGHTS: Vocabulary<Right> = Vocabulary {
         ("vCPU", Right::Vcpu),
         ("MONITOR", Right::Monitor),
         ("WRITE", Right::Write),
+        ("DEVICE", Right::Device),
     ],
 };
 const KINDS: Vocabulary<Kind> = Vocabulary {

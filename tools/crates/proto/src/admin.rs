@@ -7,8 +7,9 @@ use std::str::FromStr;
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
-use ssc_crypto::PublicKey;
+use ssc_crypto::{Digest, PublicKey};
 
+use crate::mtsd::{Image, Manifest, Stage};
 use crate::tenant::{Account, State};
 use crate::{Cause, DomId, Name, RequestId, TenantId, domb};
 
@@ -79,6 +80,30 @@ pub enum Request {
     Drain {
         grace_seconds: u32,
     },
+    Mtsd(MtsdOp),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum MtsdOp {
+    /// One frame follows the first reply: the database, or nothing. Then comes the `Offer`.
+    Offer { tenant: Name, image: Image },
+    /// Replies `Vec<Mtsd>`.
+    List,
+    /// Replies `ssc_attest::report::Certified`.
+    Report { tenant: Name, image: Image },
+    /// Replies the `Stage` that follows.
+    Release { tenant: Name, image: Image },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mtsd {
+    pub tenant: String,
+    pub id: Digest,
+    pub stage: Stage,
+    /// Whether the tenant may create nothing until it has accepted this again.
+    pub required: bool,
+    pub manifest: Manifest,
 }
 
 /// Changes to what a tenant is allowed. An absent one leaves things as they are.
@@ -202,6 +227,7 @@ pub enum Role {
     Udom0,
     UdomU,
     Sd,
+    Mtsd,
 }
 
 impl From<domb::Role> for Role {
@@ -210,6 +236,7 @@ impl From<domb::Role> for Role {
             domb::Role::Udom0 => Self::Udom0,
             domb::Role::UdomU => Self::UdomU,
             domb::Role::Sd => Self::Sd,
+            domb::Role::Mtsd => Self::Mtsd,
         }
     }
 }

@@ -1,10 +1,11 @@
 //! What domB answers. It knows each caller by the link that the request came over.
 
 use serde::{Deserialize, Serialize};
-use ssc_crypto::{PublicKey, Signed};
+use ssc_crypto::{Nonce, PublicKey, Signed};
 
 use crate::administrators::Administrators;
 use crate::front::Ticket;
+use crate::mtsd::{Consent, Image};
 use crate::tenant::{Delegation, State, VmOp};
 use crate::{DomId, Rights, TenantId};
 
@@ -28,6 +29,12 @@ pub enum FromNode {
     /// Asks every VM to power off, and evicts what is left after the grace. No domain is built
     /// again in this boot. Replies `()`.
     Drain { grace_seconds: u32 },
+    /// Replies `Vec<Standing>`: each tenant's latest agreement to each image.
+    Agreements,
+    /// Replies the [`crate::mtsd::Stage`] that follows.
+    ReleaseMtsd { tenant: TenantId, consent: Signed<Consent> },
+    /// Replies `Signed<Report>`.
+    Report { tenant: TenantId, image: Image, nonce: Nonce },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -77,6 +84,7 @@ pub enum Role {
     #[default]
     UdomU,
     Sd,
+    Mtsd,
 }
 
 impl std::fmt::Display for Role {

@@ -34,6 +34,8 @@ pub enum Cause {
     Service,
     /// A service domain refused its configuration.
     BadConfig,
+    /// An MTSD's manifest forbids it, or there is no such offer.
+    Mtsd,
     /// A connection broke or timed out.
     Unreachable,
     Internal,
@@ -62,6 +64,13 @@ impl Fault {
 
     pub fn no_such_vm(name: &crate::Name) -> Self {
         Self::new(Cause::NotFound, format!("you have no VM named {name}: see `ssc list --all`"))
+    }
+
+    pub fn beyond_reach(mtsd: &crate::Name) -> Self {
+        Self::new(
+            Cause::Mtsd,
+            format!("{mtsd} is an MTSD: you cannot use, change or stop it alone"),
+        )
     }
 }
 

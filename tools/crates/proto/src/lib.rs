@@ -6,6 +6,7 @@
 //!                   Udom0 ---domb::FromUdom0--> domB ---node::FromDomb--> node agent
 //!                   Udom0 ---node::FromUdom0--> node agent <--admin-- sscadm
 //!                   Udom0 ---sd::Request------> an SD's agent
+//!                   domB ----sd::Request------> an MTSD's agent ---mtsd::Reading--> domB
 //! ```
 //!
 //! A stream carries one [`wire::Call`] and its reply, a `Result<T, Fault>`. Each request says what
@@ -20,6 +21,7 @@ pub mod dump;
 pub mod extents;
 mod fault;
 pub mod front;
+pub mod mtsd;
 mod names;
 pub mod node;
 mod rights;
@@ -27,6 +29,7 @@ pub mod sd;
 pub mod spec;
 pub mod tenant;
 pub mod units;
+pub mod vtpm;
 pub mod wire;
 
 pub use fault::{Cause, Fault, printable};

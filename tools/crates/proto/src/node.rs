@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use ssc_crypto::Digest;
 
 use crate::domb::Role;
+use crate::mtsd::Image;
 use crate::spec::{Disk, Vif};
 use crate::tenant::{StoreOp, VmOp};
 use crate::{Cause, DomId, Name, TenantId};
@@ -29,6 +30,10 @@ pub enum FromDomb {
     Discard { tenant: TenantId, name: Digest },
     /// Replies `()`.
     Record { tenant: TenantId, event: Event },
+    /// Replies [`crate::mtsd::Offers`].
+    Offers { tenant: TenantId },
+    /// An offer has been accepted or, if not `in_force`, released by both sides. Replies `()`.
+    Agreed { offer: Digest, in_force: bool },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,6 +57,9 @@ pub struct Admission {
     /// One for each disk, and for each vif.
     pub disk_ends: Vec<Frontend>,
     pub vif_ends: Vec<Frontend>,
+    /// The offers that bind its tenant.
+    #[serde(default)]
+    pub agreements: Vec<Digest>,
 }
 
 /// The frontend that Sdom0 serves for a device: the VM's own, or that of the last SD on its way.
@@ -71,6 +79,9 @@ pub enum File {
     /// The initramfs that holds the SD agent.
     SdAgent,
     StockSd(Name),
+    Mtsd(Image),
+    /// That of an offer.
+    Database(Digest),
     Cached {
         tenant: TenantId,
         name: Digest,
@@ -109,6 +120,7 @@ pub enum Action {
     /// Any request about rights, service domains, alerts or a dump. The operator is not told which.
     Service,
     Administrators,
+    Mtsd,
     Account,
     Upload,
     VolumeList,
@@ -130,6 +142,8 @@ pub enum Action {
     HostTrust,
     HostUnenrol,
     HostShutdown,
+    MtsdOffer,
+    MtsdRelease,
 }
 
 impl std::fmt::Display for Action {
@@ -149,6 +163,7 @@ impl From<&VmOp> for Action {
             VmOp::Reboot { .. } => Self::Reboot,
             VmOp::Destroy { .. } => Self::Destroy,
             VmOp::Logout => Self::Logout,
+            VmOp::Mtsd(_) => Self::Mtsd,
         }
     }
 }

@@ -14,11 +14,12 @@ pub enum Right {
     Vcpu = 4,
     Monitor = 8,
     Write = 16,
+    Device = 32,
 }
 
 impl Right {
-    pub const ALL: [Self; 5] =
-        [Self::KernMem, Self::UserMem, Self::Vcpu, Self::Monitor, Self::Write];
+    pub const ALL: [Self; 6] =
+        [Self::KernMem, Self::UserMem, Self::Vcpu, Self::Monitor, Self::Write, Self::Device];
 }
 
 impl fmt::Display for Right {
@@ -33,7 +34,7 @@ impl FromStr for Right {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim().replace('-', "_");
         (Self::ALL.into_iter().find(|right| right.to_string().eq_ignore_ascii_case(&text)))
-            .ok_or("the rights are KERN_MEM, USER_MEM, VCPU, MONITOR and WRITE")
+            .ok_or("the rights are KERN_MEM, USER_MEM, VCPU, MONITOR, WRITE and DEVICE")
     }
 }
 
@@ -42,7 +43,7 @@ impl FromStr for Right {
 pub struct Rights(u16);
 
 impl Rights {
-    pub const ALL: Self = Self(31);
+    pub const ALL: Self = Self(63);
 
     pub fn from_bits(bits: u16) -> Self {
         Self(bits & Self::ALL.0)

@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Name;
 use crate::spec::Device;
+use crate::{DomId, Name};
 
 /// The most bytes in one [`Output`].
 pub const MAX_OUTPUT: usize = 32 << 10;
@@ -50,6 +50,8 @@ pub struct Note {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pipe {
     pub vm: Name,
+    #[serde(default)]
+    pub domid: Option<DomId>,
     pub device: Device,
     /// The backend that faces the VM, as `DOMID/NUMBER`.
     pub inner: String,

@@ -7,7 +7,7 @@ use ssc_crypto::{Digest, ImageKey, Nonce, Statement};
 
 use crate::domb::Role;
 use crate::units::format_size;
-use crate::{Cause, DomId, Fault, Mac, Name, TenantId, Vdev};
+use crate::{Cause, DomId, Fault, Mac, Name, TenantId, Vdev, vtpm};
 
 pub const MAX_KERNEL: u64 = 128 << 20;
 pub const MAX_RAMDISK: u64 = 1 << 30;
@@ -35,6 +35,9 @@ pub struct Spec {
     pub on_reboot: Action,
     pub on_crash: Action,
     pub on_watchdog: Action,
+    /// Its stub, which [`vtpm::stub_of`] names, must be running.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub vtpm: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,6 +130,24 @@ pub enum Action {
 }
 
 impl Spec {
+    /// A small SD that runs one of the release's images.
+    pub fn of_service(name: Name, image: Name, on_any_end: Action) -> Self {
+        Self {
+            name,
+            role: Role::Sd,
+            memory_mib: 128,
+            vcpus: 1,
+            boot: Boot::Service(Service::Stock(image)),
+            disks: Vec::new(),
+            vifs: Vec::new(),
+            on_poweroff: on_any_end,
+            on_reboot: on_any_end,
+            on_crash: on_any_end,
+            on_watchdog: on_any_end,
+            vtpm: false,
+        }
+    }
+
     /// Checks every limit that the types do not.
     pub fn check(&self) -> Result<(), Fault> {
         let require = |holds: bool, cause, detail: String| {
@@ -147,6 +168,13 @@ impl Spec {
         within("the number of disks", self.disks.len(), 0, MAX_DISKS)?;
         within("the number of network interfaces", self.vifs.len(), 0, MAX_VIFS)?;
         require(self.role != Role::Udom0, Cause::BadRequest, "only a login makes a Udom0".into())?;
+        let detail = "only an offer that has been accepted makes an MTSD".into();
+        require(self.role != Role::Mtsd, Cause::BadRequest, detail)?;
+        if self.vtpm {
+            let detail = "a service domain cannot have a vTPM".into();
+            require(self.role == Role::UdomU, Cause::BadRequest, detail)?;
+            vtpm::stub_of(&self.name)?;
+        }
         match &self.boot {
             Boot::Service(service) => {
                 let detail = "a service's image needs role = \"sd\"".into();
@@ -154,8 +182,13 @@ impl Spec {
                 if let Service::Own(image) = service {
                     fits("image", image, MAX_RAMDISK)?;
                 }
-                let detail = "a service's image has no disks or network interfaces of its own";
-                let bare = self.disks.is_empty() && self.vifs.is_empty();
+                let (disks, detail) = match service {
+                    Service::Stock(name) if name.as_str() == vtpm::IMAGE => {
+                        (1, "sd:vtpm is not started by itself: set `vtpm = 1` on a VM")
+                    }
+                    _ => (0, "a service's image has no disks or network interfaces of its own"),
+                };
+                let bare = self.disks.len() == disks && self.vifs.is_empty();
                 require(bare, Cause::BadRequest, detail.into())?;
             }
             Boot::Kernel { kernel, ramdisk, cmdline } => {
@@ -225,6 +258,9 @@ pub struct Measurement {
     pub cmdline: String,
     pub disks: Vec<Disk>,
     pub vifs: Vec<Vif>,
+    /// The keys of its vTPM, whose PCRs start with [`vtpm::events`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vtpm: Option<vtpm::Endorsement>,
 }
 
 impl Statement for Measurement {

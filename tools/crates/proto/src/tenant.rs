@@ -119,6 +119,8 @@ pub enum VmOp {
     Destroy { name: Name },
     /// Replies whether Udom0 now stops, as it does when the tenant has no VM left running.
     Logout,
+    /// About the operator's offers.
+    Mtsd(crate::mtsd::Op),
 }
 
 pub const MAX_LOG: usize = 128 << 10;

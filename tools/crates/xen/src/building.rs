@@ -28,8 +28,11 @@ pub struct Resources {
 pub enum Role {
     DomB,
     Udom0([u8; 32]),
-    UdomU([u8; 32]),
+    /// It cannot run until an MTSD has set these traps, if any.
+    UdomU([u8; 32], u16),
     Sd([u8; 32]),
+    NetworkMtsd([u8; 32]),
+    MonitorMtsd([u8; 32]),
 }
 
 #[derive(Clone, Copy)]
@@ -191,14 +194,16 @@ impl<'x> Building<'x> {
 
     /// Gives up all access to the domain's memory and registers. It stays paused.
     pub fn seal(mut self, role: Role) -> io::Result<u16> {
-        let (role, tenant) = match role {
-            Role::DomB => (5, [0; 32]),
-            Role::Udom0(tenant) => (6, tenant),
-            Role::UdomU(tenant) => (7, tenant),
-            Role::Sd(tenant) => (8, tenant),
+        let (role, tenant, traps) = match role {
+            Role::DomB => (5, [0; 32], 0),
+            Role::Udom0(tenant) => (6, tenant, 0),
+            Role::UdomU(tenant, traps) => (7, tenant, traps),
+            Role::Sd(tenant) => (8, tenant, 0),
+            Role::NetworkMtsd(tenant) => (9, tenant, 0),
+            Role::MonitorMtsd(tenant) => (10, tenant, 0),
         };
         // SAFETY: the handle is open, and the shim reads 32 bytes.
-        check(unsafe { ffi::shim_seal(self.xen.0, self.domid, role, &tenant) })?;
+        check(unsafe { ffi::shim_seal(self.xen.0, self.domid, role, traps, &tenant) })?;
         self.sealed = true;
         Ok(self.domid)
     }

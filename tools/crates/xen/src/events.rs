@@ -30,7 +30,7 @@ impl Events {
         Ok(new)
     }
 
-    /// Signalled when any of this domain's traps stops a vCPU. Only one process can have it.
+    /// Signalled when any of this domain's traps or devices stops a vCPU. Only one process can have it.
     pub fn of_traps() -> io::Result<Self> {
         let mut new = Self::open()?;
         // SAFETY: the handle is open.

@@ -24,7 +24,7 @@ pub struct E820Entry {
 unsafe extern "C" {
     pub fn shim_status(xc: Handle, domid: u16, out: &mut [u16; 5]) -> c_int;
     pub fn shim_latch(xc: Handle, domb: u16) -> c_int;
-    pub fn shim_seal(xc: Handle, domid: u16, role: u16, tenant: &[u8; 32]) -> c_int;
+    pub fn shim_seal(xc: Handle, domid: u16, role: u16, traps: u16, tenant: &[u8; 32]) -> c_int;
     pub fn shim_load(xc: Handle, domid: u16, at: u64, pinned: *const u8, len: usize) -> c_int;
     pub fn shim_delegate(xc: Handle, vm: u16, holder: u16, rights: u16, add: bool) -> c_int;
     pub fn shim_holders(xc: Handle, vm: u16, out: *mut Holding, size: usize) -> c_int;
@@ -33,6 +33,7 @@ unsafe extern "C" {
     pub fn shim_trap(xc: Handle, vm: u16, monitor: u16, traps: u16, flags: u16) -> c_int;
     pub fn shim_posts(xc: Handle, vm: u16, out: *mut Post, size: usize) -> c_int;
     pub fn shim_event(xc: Handle, vm: u16, release: u32, pinned: *mut u8, size: usize) -> c_int;
+    pub fn shim_device(xc: Handle, vm: u16, flags: u32, at: u32, pinned: *mut u8, n: u32) -> c_int;
     pub fn shim_find_hole(xc: Handle, vm: u16, from: u64, out: &mut [u64; 2]) -> c_int;
     pub fn shim_registers(xc: Handle, vm: u16, cpu: u16, out: &mut Registers, n: usize) -> c_int;
     pub fn shim_console_write(xc: Handle, text: *const u8, len: usize) -> c_int;

@@ -8,6 +8,7 @@ mod building;
 mod console;
 mod control;
 mod delegation;
+pub mod device;
 mod events;
 mod ffi;
 mod pinned;

@@ -66,11 +66,12 @@ int shim_latch(xc_interface *xch, uint16_t domb)
 }
 
 int shim_seal(xc_interface *xch, uint16_t domid, uint16_t role,
-              const uint8_t tenant[32])
+              uint16_t mutual_traps, const uint8_t tenant[32])
 {
     struct xen_ssc_op op = { .cmd = XEN_SSC_seal, .domid = domid };
 
     op.u.seal.role = role;
+    op.u.seal.mutual_traps = mutual_traps;
     memcpy(op.u.seal.tenant, tenant, sizeof(op.u.seal.tenant));
 
     return ssc_op(xch, &op);
@@ -165,6 +166,18 @@ int shim_event(xc_interface *xch, uint16_t vm, uint32_t release, void *pinned,
     assert(size == sizeof(struct xen_ssc_event));
 
     return ssc_op(xch, &op);
+}
+
+/* Returns whether a vCPU waits. */
+int shim_device(xc_interface *xch, uint16_t vm, uint32_t flags, uint32_t offset,
+                void *pinned, uint32_t length)
+{
+    struct xen_ssc_op op = {
+        .cmd = XEN_SSC_device, .domid = vm,
+        .u.device = { (uintptr_t)pinned, offset, length, flags },
+    };
+
+    return ssc_op(xch, &op) ?: !!op.u.device.waiting;
 }
 
 /* The first address from @from on that holds no RAM, and the next that may. */

@@ -8,6 +8,7 @@ use crate::ffi::{self, check};
 use crate::{GuestMemory, Xen};
 
 const OPTIONAL: u16 = 1;
+const MUTUAL: u16 = 4;
 const COMPAT: u16 = 1;
 const USER: u16 = 2;
 const NO_VCPU: u32 = u32::MAX;
@@ -23,6 +24,8 @@ pub struct Post {
 impl Post {
     pub const SYSCALL: u16 = 1;
     pub const EXECUTE: u16 = 2;
+    /// With [`Monitor::Vacant`], ends the posts that MTSDs have left.
+    pub const NO_MTSD: Self = Self { traps: 0, flags: MUTUAL };
 
     /// The VM is paused if its monitor dies.
     pub fn needed(traps: u16) -> Self {
@@ -35,6 +38,10 @@ impl Post {
 
     pub fn is_optional(self) -> bool {
         self.flags & OPTIONAL != 0
+    }
+
+    pub fn is_mutual(self) -> bool {
+        self.flags & MUTUAL != 0
     }
 }
 

@@ -49,6 +49,7 @@ pub struct Config {
     pub boot: Boot,
     pub disks: Vec<Disk>,
     pub vifs: Vec<Vif>,
+    pub vtpm: bool,
     /// `config`: a file or a folder for the service.
     pub service_config: Option<LocalFile>,
     pub on_poweroff: Action,
@@ -126,6 +127,7 @@ fn interpret(mut settings: Settings) -> Result<Config, Error> {
         boot,
         disks,
         vifs: vif::read_all(s)?,
+        vtpm: vtpm(s, role)?,
         service_config: if has_image { service::config(s)? } else { None },
         on_poweroff: action(s, "on_poweroff", Action::Destroy)?,
         on_reboot: action(s, "on_reboot", Action::Restart)?,
@@ -133,6 +135,19 @@ fn interpret(mut settings: Settings) -> Result<Config, Error> {
         on_watchdog: action(s, "on_watchdog", Action::Destroy)?,
         remarks: settings.finish(),
     })
+}
+
+/// `xl`'s own `vtpm` is a list of backends, which is left unread.
+fn vtpm(settings: &mut Settings, role: Role) -> Result<bool, Error> {
+    let Some(given) = settings.text_if("vtpm", |_| true)? else { return Ok(false) };
+    match given.value.trim().to_ascii_lowercase().as_str() {
+        "0" | "no" | "false" => Ok(false),
+        "1" | "yes" | "true" if role == Role::UdomU => Ok(true),
+        "1" | "yes" | "true" => {
+            Err(given.place.error("a service domain cannot have a vTPM: remove `vtpm`"))
+        }
+        _ => Err(given.place.error(format!("`vtpm` cannot be {:?}: write 1 or 0", given.value))),
+    }
 }
 
 fn action(settings: &mut Settings, key: &str, default: Action) -> Result<Action, Error> {

@@ -160,6 +160,7 @@ fn why_not(key: &str) -> &'static str {
         _ if display.iter().any(|prefix| key.starts_with(prefix)) => {
             "a VM has only a text console, which `ssc console` opens"
         }
+        "vtpm" => "it names no backend here: write `vtpm = 1` for a TPM 2.0",
         "maxmem" | "maxvcpus" => "a VM keeps the size that `memory` and `vcpus` give it",
         "cpus" | "cpus_soft" | "cpu_weight" | "cap" | "pool" => "the operator does the scheduling",
         "pci" | "usbctrl" | "usbdev" | "iomem" | "ioports" | "irqs" => {

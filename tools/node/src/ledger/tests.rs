@@ -80,6 +80,7 @@ pub fn vm(key: PublicKey, domid: u16, volumes: &[(&str, bool)]) -> Admission {
         domid: DomId(domid),
         tenant: (&key).into(),
         role: Role::UdomU,
+        agreements: Vec::new(),
         memory_mib: 256,
         vcpus: 2,
         disks: volumes.iter().map(disk).collect(),

@@ -92,6 +92,11 @@ pub fn await_vifs(ends: &[Frontend]) -> io::Result<()> {
     }
 }
 
+/// Has a meter count what was on the wire, and not what Linux has merged since.
+pub fn segment_for(end: &Frontend) -> io::Result<()> {
+    ip(&[format!("link set dev {} gso_max_segs 1", vif(end))])
+}
+
 pub struct Network {
     run: PathBuf,
     servers: BTreeMap<TenantId, Dnsmasq>,

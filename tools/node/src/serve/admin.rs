@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ipnet::Ipv4Net;
 use rustix::time::{ClockId, clock_gettime};
-use ssc_proto::admin::{self, Interface, Request, Role, ShareChange};
+use ssc_proto::admin::{self, Interface, MtsdOp, Request, Role, ShareChange};
 use ssc_proto::domb::{self, FromNode, HostInfo};
 use ssc_proto::node::Action;
 use ssc_proto::tenant::State;
@@ -58,6 +58,11 @@ fn describe(ledger: &Ledger, request: RequestId, op: &Request) -> Option<Attempt
     match op {
         Request::Info | Request::List | Request::Tenants | Request::Events { .. } => None,
         Request::Sample | Request::Shares { .. } => None,
+        Request::Mtsd(MtsdOp::List | MtsdOp::Report { .. }) => None,
+        Request::Mtsd(MtsdOp::Offer { tenant, .. }) => on_tenant(Action::MtsdOffer, named(tenant)),
+        Request::Mtsd(MtsdOp::Release { tenant, .. }) => {
+            on_tenant(Action::MtsdRelease, named(tenant))
+        }
         Request::Sched { domid, .. } => on_domain(Action::Sched, domid),
         Request::Pause { domid } => on_domain(Action::OperatorPause, domid),
         Request::Unpause { domid } => on_domain(Action::OperatorUnpause, domid),
@@ -124,6 +129,7 @@ fn perform(agent: &Agent, id: RequestId, request: Request, stream: &mut UnixStre
             }
             value(Vec::<admin::Event>::new())
         }
+        Request::Mtsd(op) => super::mtsd::perform(agent, id, op, stream),
         Request::Drain { grace_seconds } => {
             done(agent.ask_domb(id, &FromNode::Drain { grace_seconds }))
         }

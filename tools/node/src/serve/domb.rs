@@ -15,12 +15,22 @@ use crate::agent::Agent;
 use crate::events::{Attempt, Source};
 use crate::sync::lock;
 
-const RELEASE: &str = "/usr/lib/ssc";
+pub const RELEASE: &str = "/usr/lib/ssc";
 
 pub fn answer(agent: &Arc<Agent>, mut stream: UnixStream) {
     let Some(Call { id, op, .. }) = accept(&mut stream, wire::MAX_MESSAGE) else { return };
     let outcome = match op {
-        FromDomb::Admit(admission) => lock(&agent.ledger).admit(admission).and_then(value),
+        FromDomb::Admit(admission) => {
+            let agreed = lock(&agent.offers).check(&admission);
+            agreed.and_then(|()| lock(&agent.ledger).admit(admission)).and_then(value)
+        }
+        FromDomb::Offers { tenant } => {
+            lock(&agent.offers).signed_for(tenant).map_err(Fault::from).and_then(value)
+        }
+        FromDomb::Agreed { offer, in_force: true } => done(lock(&agent.offers).accept(offer)),
+        FromDomb::Agreed { offer, in_force: false } => {
+            done(lock(&agent.offers).remove(offer).map_err(Fault::from))
+        }
         FromDomb::Plug { domid } => done(agent.plug(domid)),
         FromDomb::Replug { domid, sd } => done(agent.replug(domid, sd)),
         FromDomb::Release { domid } => done(agent.release(domid)),
@@ -45,6 +55,8 @@ fn open(agent: &Agent, file: File) -> Result<fs::File, Fault> {
         File::SdKernel => "service-vmlinuz".into(),
         File::SdAgent => "sd-agent".into(),
         File::StockSd(name) => format!("sd-{name}"),
+        File::Mtsd(image) => format!("mtsd-{image}"),
+        File::Database(sha256) => lock(&agent.offers).database_file(sha256).display().to_string(),
         File::Cached { tenant, name } => return agent.shelf(tenant).image(name),
     });
     fs::File::open(&path).map_err(|error| {

@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod domb;
 pub mod front;
+mod mtsd;
 #[cfg(test)]
 mod tests;
 pub mod udom0;

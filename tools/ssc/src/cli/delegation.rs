@@ -14,7 +14,8 @@ Rights, in any case, apart or with commas:
   VCPU      Read registers
   MONITOR   Pause the VM, trap it and take its vm_events, which show registers
   WRITE     Nothing alone. Adds writing by copy to KERN_MEM and USER_MEM, and
-            replies that alter the VM to MONITOR";
+            replies that alter the VM to MONITOR
+  DEVICE    Serve the 8 KiB at which a TPM lies. `vtpm = 1` grants it to its stub";
 
 #[derive(Args)]
 pub struct Pair {

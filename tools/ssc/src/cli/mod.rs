@@ -1,6 +1,7 @@
 //! The command line. It follows `xl` wherever `xl` has the verb.
 
 mod delegation;
+mod mtsd;
 mod program;
 mod volume;
 
@@ -12,6 +13,7 @@ use ssc_proto::{Name, Rights};
 
 pub use delegation::{AdminCommand, Pair, SdCommand};
 use delegation::{RIGHTS, rights};
+pub use mtsd::MtsdCommand;
 pub use program::{Drawing, ProgramCommand};
 pub use volume::{Encryption, Export, KeyCommand, VolumeCommand};
 
@@ -63,6 +65,9 @@ pub enum Command {
     Attest {
         /// A name or a domid
         vm: Option<Name>,
+        /// Write the RSA endorsement key of its vTPM, as `tpm2_makecredential` reads it
+        #[arg(long, value_name = "FILE", requires = "vm")]
+        ek: Option<PathBuf>,
         #[command(flatten)]
         style: Style,
     },
@@ -178,6 +183,9 @@ pub enum Command {
     /// Build, configure, list and call service domains
     #[command(subcommand, after_help = example("sd call memscan ps"))]
     Sd(SdCommand),
+    /// Inspect, accept and release the service domains that the operator offers
+    #[command(subcommand, after_help = example("mtsd offers"))]
+    Mtsd(MtsdCommand),
     /// Print the alerts that your service domains have raised
     #[command(after_help = example("alerts -f --since 41"))]
     Alerts {

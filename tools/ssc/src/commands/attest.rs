@@ -1,20 +1,31 @@
 //! `attest`, and the checks on what domB signs about a VM.
 
-use anyhow::Result;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
 use serde_json::json;
-use ssc_crypto::{Nonce, Signed};
+use ssc_crypto::{Digest, Nonce, Signed};
+use ssc_proto::domb::Role;
 use ssc_proto::spec::Measurement;
 use ssc_proto::tenant::{Request, VmOp};
-use ssc_proto::{Name, printable};
+use ssc_proto::{Name, printable, vtpm};
 
 use super::{login, vm};
 use crate::cli::Style;
 use crate::failure::Failure;
 use crate::home::Home;
 use crate::host::Udom0;
+use crate::local::draft::Draft;
 use crate::output::{self, field};
 
-pub fn attest(home: &Home, udom0: &Udom0, vm: Option<Name>, style: Style) -> Result<()> {
+pub fn attest(
+    home: &Home,
+    udom0: &Udom0,
+    vm: Option<Name>,
+    ek: Option<&Path>,
+    style: Style,
+) -> Result<()> {
     let mut session = udom0.session.clone();
     session.host = match same_host(home, udom0) {
         Ok(host) => host,
@@ -34,9 +45,18 @@ pub fn attest(home: &Home, udom0: &Udom0, vm: Option<Name>, style: Style) -> Res
             Some(authentic(udom0, &signed, &name, nonce)?)
         }
     };
+    let with_vtpm = measurement.as_ref().and_then(|vm| Some((vm, vm.vtpm.as_ref()?)));
+    if let Some(file) = ek {
+        let (_, keys) = with_vtpm.context("that VM has no vTPM: create it with `vtpm = 1`")?;
+        Draft::new(file, true)?.commit_as(&keys.rsa)?;
+    }
     if style.json {
         let (host, udom0_key) = (session.host, session.tls_key);
-        return output::json(&json!({ "host": host, "udom0_key": udom0_key, "vm": measurement }));
+        let mut object = json!({ "host": host, "udom0_key": udom0_key, "vm": measurement });
+        if let Some((vm, _)) = with_vtpm {
+            object["vm"]["vtpm"]["pcrs"] = json!(first_pcrs(vm));
+        }
+        return output::json(&object);
     }
     login::show(&session)?;
     measurement.iter().try_for_each(show)
@@ -72,6 +92,12 @@ pub fn authentic(
     Err(Failure::distrust(format_args!("{why}\nDo not use this host; tell the provider.")))
 }
 
+/// As the guest finds them at each boot.
+fn first_pcrs(vm: &Measurement) -> BTreeMap<u8, Digest> {
+    let extended = |(pcr, event): (u8, Digest)| (pcr, Digest::of(&[[0; 32], event.0].concat()));
+    vtpm::events(vm.kernel, vm.ramdisk, &vm.cmdline).map(extended).into()
+}
+
 fn show(vm: &Measurement) -> Result<()> {
     let Measurement { name, domid, memory_mib, vcpus, kernel, .. } = vm;
     field("VM", format_args!("{name}, domid {domid}, as measured and sealed by domB"))?;
@@ -80,7 +106,8 @@ fn show(vm: &Measurement) -> Result<()> {
     if vm.grub {
         field("Kernel", format_args!("{kernel} (PVH GRUB; what it loads is not measured)"))?;
     } else if let Some(agent) = vm.agent {
-        let origin = vm.stock.as_ref().map_or("your own".into(), |name| format!("sd:{name}"));
+        let kind = if vm.role == Role::Mtsd { "mtsd" } else { "sd" };
+        let origin = vm.stock.as_ref().map_or("your own".into(), |name| format!("{kind}:{name}"));
         let image = vm.ramdisk.map_or("none".into(), |hash| hash.to_string());
         field("Kernel", format_args!("{kernel} (the release's)"))?;
         field("Agent", format_args!("{agent} (the release's)"))?;
@@ -90,6 +117,10 @@ fn show(vm: &Measurement) -> Result<()> {
         field("Kernel", kernel)?;
         field("Ramdisk", vm.ramdisk.map_or("none".into(), |hash| hash.to_string()))?;
         field("Cmdline", printable(&vm.cmdline))?;
+    }
+    if let Some(keys) = &vm.vtpm {
+        field("vTPM", format_args!("RSA endorsement key {}, by SHA-256", Digest::of(&keys.rsa)))?;
+        first_pcrs(vm).iter().try_for_each(|(pcr, value)| field(&format!("PCR {pcr}"), value))?;
     }
     for disk in &vm.disks {
         let access = if disk.writable { "writable" } else { "read-only" };

@@ -127,6 +127,11 @@ fn disclose(plan: &Plan, shows: impl Fn(&[Name], &[&str]) -> bool) {
             output::notice(exposure);
         }
     }
+    if plan.config.vtpm && plan.kernel.is_none() {
+        output::warning(
+            "the vTPM's PCRs hold GRUB, and not what it loads: set `kernel` to measure that",
+        );
+    }
     if plan.config.vifs.iter().any(|vif| vif.network.is_none() && shows(&vif.through, &["tls"])) {
         output::notice("network packets are visible to Sdom0 unless the guest encrypts them");
     }
@@ -171,6 +176,7 @@ fn describe(plan: &Plan) -> Value {
         "cmdline": plan.cmdline(),
         "disks": disks.collect::<Vec<_>>(),
         "vifs": vifs.collect::<Vec<_>>(),
+        "vtpm": config.vtpm,
         "on_poweroff": config.on_poweroff,
         "on_reboot": config.on_reboot,
         "on_crash": config.on_crash,

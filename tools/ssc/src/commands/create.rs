@@ -11,7 +11,7 @@ use ssc_proto::tenant::{Request, StoreOp, Vm, VmOp};
 use ssc_proto::{Cause, DomId, Name, wire};
 use ssc_xlcfg::{Serves, Stock};
 
-use super::{attest, disks, vm};
+use super::{attest, disks, vm, vtpm};
 use crate::failure::Failure;
 use crate::furnish;
 use crate::host::{Udom0, broken_upload};
@@ -92,6 +92,9 @@ pub fn prepare(udom0: &Udom0, plan: &Plan, uploaded: &mut Vec<Name>) -> Result<D
     }
     disks.send(udom0, uploaded)?;
     spec.disks.iter().try_for_each(|disk| furnish::unlock(udom0, &vms, disk, None, false))?;
+    if spec.vtpm {
+        return vtpm::with_stub(udom0, &spec.name, &vms, || build(udom0, &spec));
+    }
     build(udom0, &spec)
 }
 
@@ -147,7 +150,7 @@ fn put_image(udom0: &Udom0, image: &BootImage) -> Result<(), Failure> {
 }
 
 /// Leaves the VM paused and exactly as asked for, or else destroys it.
-fn build(udom0: &Udom0, spec: &Spec) -> Result<DomId> {
+pub fn build(udom0: &Udom0, spec: &Spec) -> Result<DomId> {
     let (name, nonce) = (&spec.name, Nonce::fresh());
     let signed = (udom0.call(Request::Vm(VmOp::Create { spec: Box::new(spec.clone()), nonce })))
         .with_context(|| format!("cannot create {name}"))?;
@@ -195,6 +198,7 @@ pub fn differences(spec: &Spec, built: &Measurement) -> Vec<&'static str> {
         cmdline,
         disks,
         vifs,
+        vtpm,
     } = built;
     // domB knows the hashes of GRUB and of a service's parts from the attested release.
     let [same_kernel, same_ramdisk, same_cmdline] = match &spec.boot {
@@ -222,6 +226,7 @@ pub fn differences(spec: &Spec, built: &Measurement) -> Vec<&'static str> {
         ("cmdline", same_cmdline),
         ("disks", *disks == spec.disks),
         ("vifs", *vifs == spec.vifs),
+        ("vtpm", vtpm.is_some() == spec.vtpm),
     ];
     agreement.into_iter().filter(|(_, agrees)| !agrees).map(|(field, _)| field).collect()
 }

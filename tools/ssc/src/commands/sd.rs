@@ -28,9 +28,7 @@ pub fn build(folder: &Path, file: Option<PathBuf>) -> Result<()> {
     let file = file.map_or_else(|| beside(folder), Ok)?;
     let draft = Draft::new(&file, true)?;
     let image = image::build(recipe)?;
-    draft.write_at(0, &image)?;
-    draft.set_len(image.len() as u64)?;
-    draft.commit()?;
+    draft.commit_as(&image)?;
     let (file, size) = (file.display(), format_size(image.len() as u64));
     output::say(format_args!("Built {file} ({size}). Run it with image = \"{file}\" in a .cfg."))
 }
@@ -46,9 +44,7 @@ pub fn hash(sources: &[PathBuf], file: &Path) -> Result<()> {
     let (draft, mut writer) = (Draft::new(file, true)?, Writer::default());
     sources.iter().try_for_each(|source| code::add(&mut writer, source))?;
     let (Counts { programs, kernels, modules }, database) = (writer.counts, writer.finish()?);
-    draft.write_at(0, &database)?;
-    draft.set_len(database.len() as u64)?;
-    draft.commit()?;
+    draft.commit_as(&database)?;
     if kernels == 0 {
         output::notice("it has no kernel, so sd:patagonix will need a database with one beside it");
     }

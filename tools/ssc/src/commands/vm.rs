@@ -31,6 +31,8 @@ pub fn unpause(udom0: &Udom0, given: Name, unmonitored: bool) -> Result<()> {
 
 /// As [`order`], for one after which the VM's vaults may have their last state.
 pub fn stop(udom0: &Udom0, vm: Name, op: impl FnOnce(Name) -> VmOp) -> Result<()> {
+    // A vTPM's stub goes with its VM. Any trouble here comes again afterwards.
+    let _ = encrypted::record(udom0);
     order(udom0, vm, |name| Request::Vm(op(name)))?;
     encrypted::record(udom0).map(drop)
 }

@@ -21,6 +21,11 @@ use remote::Remote;
 const ROLLED_BACK: &str = "If the operator restored a backup and you accept losing what came later, \
     run `ssc key rotate VOLUME --accept-rollback`.";
 
+/// Why a volume did not open, and for a rollback what can be done.
+pub fn advised(why: &str) -> String {
+    if why.contains("rolled back") { format!("{why}\n{ROLLED_BACK}") } else { why.into() }
+}
+
 pub fn entry(udom0: &Udom0, volume: &Name) -> Result<Option<Entry>> {
     Ok(udom0.home.load::<Keyring>()?.find(&udom0.site(), volume).cloned())
 }
@@ -71,13 +76,8 @@ fn open(
 ) -> Result<Box<dyn Device>> {
     let mut device: Box<dyn Device> = Box::new(Remote::open(udom0, name, writing.is_some())?);
     for layer in layers.iter().rev() {
-        device =
-            layer.open(device, writing.unwrap_or(Access::Journalled)).map_err(
-                |error| match error.to_string().contains("rolled back") {
-                    true => std::io::Error::new(error.kind(), format!("{error}\n{ROLLED_BACK}")),
-                    false => error,
-                },
-            )?;
+        device = (layer.open(device, writing.unwrap_or(Access::Journalled)))
+            .map_err(|error| std::io::Error::new(error.kind(), advised(&error.to_string())))?;
     }
     Ok(device)
 }

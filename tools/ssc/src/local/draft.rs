@@ -53,6 +53,12 @@ impl Draft {
             .with_context(|| unwritable(&self.path))
     }
 
+    pub fn commit_as(self, bytes: &[u8]) -> Result<()> {
+        self.write_at(0, bytes)?;
+        self.set_len(bytes.len() as u64)?;
+        self.commit()
+    }
+
     pub fn commit(self) -> Result<()> {
         let Self { file, name, path, replace } = self;
         let link = |name: &Path| {

@@ -136,6 +136,7 @@ impl Plan {
             on_reboot: config.on_reboot,
             on_crash: config.on_crash,
             on_watchdog: config.on_watchdog,
+            vtpm: config.vtpm,
         }
     }
 

@@ -239,7 +239,7 @@ impl Host {
             VmOp::Shutdown { name, .. } => self.set(stream, &name, State::Stopping),
             VmOp::Reboot { name } => self.set(stream, &name, State::Building),
             VmOp::Logout => reply(stream, &self.vms.is_empty()),
-            VmOp::Console { .. } => unreachable!(),
+            VmOp::Console { .. } | VmOp::Mtsd(_) => unreachable!(),
         }
     }
 
@@ -265,6 +265,7 @@ impl Host {
             }
         };
         let mut measurement = Measurement {
+            vtpm: None,
             nonce,
             tenant: TenantId::from(&self.tenant.unwrap()),
             name: vm.name,

@@ -130,6 +130,11 @@ impl Attester {
         self.save(&enrolment)
     }
 
+    /// As the provider would export it.
+    pub fn trust_file(&self) -> Result<Vec<u8>, HostError> {
+        Ok(json!(self.load()?.statements).to_string().into())
+    }
+
     fn turn(&self) -> MutexGuard<'_, Option<Candidate>> {
         self.candidate.lock().unwrap_or_else(PoisonError::into_inner)
     }

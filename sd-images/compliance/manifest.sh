@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+mutual
+program run configure

@@ -1,0 +1,5 @@
+# shellcheck shell=bash
+mutual
+program plug
+shell
+debian /usr/sbin/ethtool

@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+program run verbs/status
+debian /usr/bin/swtpm
