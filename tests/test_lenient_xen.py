@@ -1,10 +1,12 @@
-"""What only a Xen with lenient.patch can show: a reused domid, and FLASK's operations working."""
+"""What only a Xen with lenient.patch can show: a reused domid, log-dirty and FLASK's operations."""
 
 import pytest
 
 from conformance import probe
 from conformance.classes import NEED_FLASK
 from conformance.survey import patched_image, surveyed
+from rig.lab import GUEST
+from rig.patagonix import REWRITER, Watched, disk_of_samples
 
 pytestmark = pytest.mark.full
 
@@ -51,6 +53,26 @@ def test_a_new_target_inherits_nothing(survey, owner):
     assert tenant.vms()["vm"]["domid"] == survey.domids["vm"]
     assert reach(survey) == {"EPERM"}
     assert survey.alice.json("grants") == []
+
+
+def test_traps_survive_log_dirty(survey, tmp_path):
+    alice, lab, code = survey.alice, survey.lab, tmp_path / "code"
+    if "vm" in alice.vms():
+        alice.ssc("destroy", "vm")
+    alice.ssc("sd", "hash", GUEST / "vmlinuz", GUEST / "initrd", REWRITER, "-o", code)
+    watched = Watched(alice, code)
+    watched.boot("guest ready", disk=[disk_of_samples(tmp_path)])
+    shell, domid = alice.shell("vm"), alice.vms()["vm"]["domid"]
+
+    def turn_on():
+        return lab.root(f"{probe.IN_DOM0} log-dirty {domid}").stdout.split()[1]
+
+    assert turn_on() == "ok"
+    watched.catches_each_kind(shell, "insmod tamper.ko", "/bin/busybox")
+    assert turn_on() == "EINVAL", "it should still have been on"
+    off = "XEN_DOMCTL_shadow_op/off"
+    assert probe.only(lab, [off], domid) == {off: "ok"}
+    watched.stops(shell, "./rewriter again", "/tmp/rewriter")
 
 
 def test_the_rows_for_flask_are_well_formed(survey):

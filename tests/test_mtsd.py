@@ -36,6 +36,11 @@ def sent_by(alice, name):
     return sum(v["sent_bytes"] for v in found["vms"] if found["names"][str(v["domid"])] == name)
 
 
+def disk_of(probe, folder):
+    (folder / probe).write_bytes((BUILD / "probe" / probe).read_bytes() + bytes(4096))
+    return f"{folder / probe},raw,xvda,r"
+
+
 def pings(shell, count=1):
     return shell.attempt(f"ping -q -A -c{count} -W5 -s1400 198.51.100.254")[0] == 0
 
@@ -148,7 +153,7 @@ def test_the_tenant_cannot_touch_the_meter_or_go_round_it(lab, alice, tmp_path):
     alice.ssc("mtsd", "release", "meter")
     for verb in ("pause", "shutdown", "reboot", "destroy", "console", "dmesg"):
         assert "is an MTSD" in alice.refused(verb, "meter")
-    (tmp_path / "open.nft").write_text("table inet open {}\n")
+    (tmp_path / "open.nft").write_text("table inet t {\nchain c { type filter hook forward priority 0; }\n}\n")
     for words in (
         ("dump-core", "meter", tmp_path / "core"),
         ("sd", "call", "meter", "anything"),
@@ -186,16 +191,26 @@ def test_the_tenant_cannot_touch_the_meter_or_go_round_it(lab, alice, tmp_path):
 
 
 @pytest.mark.full
+def test_a_guest_cannot_bury_the_meter_in_tiny_segments(alice, tmp_path):
+    alice.agree("meter")
+    shell = alice.boot("web", vif=[""], disk=[disk_of("splinters", tmp_path)])
+    shell.address()
+    shell.run("cat /dev/xvda >/tmp/x; chmod +x /tmp/x; /tmp/x")
+    eventually("the meter to count", lambda: sent_by(alice, "web") > 8 * 60000)
+    found = report(alice, "meter")
+    assert found["failures"] == 0 and found["total"]["sent_packets"] < 8 * 256 + 100
+
+
+@pytest.mark.full
 def test_compliance_tells_the_provider_only_its_verdict(lab, alice, tmp_path):
-    code, unlisted = tmp_path / "code", BUILD / "probe/unlisted"
+    code = tmp_path / "code"
     alice.ssc("sd", "hash", GUEST / "vmlinuz", GUEST / "initrd", "-o", code)
     alice.agree("compliance", code)
     alice.ssc("mtsd", "database", "compliance", tmp_path / "fetched")
     assert (tmp_path / "fetched").read_bytes() == code.read_bytes()
     assert "only the release's SDs" in alice.refused("create", alice.config("hide", role="sd"))
 
-    (tmp_path / "disk").write_bytes(unlisted.read_bytes().ljust(1 << 16, b"\0"))
-    shell = alice.boot("web", disk=[f"{tmp_path / 'disk'},raw,xvda,r"])
+    shell = alice.boot("web", disk=[disk_of("unlisted", tmp_path)])
     assert alice.json("grants") == [{"sd": "compliance", "vm": "web", "rights": ["KERN_MEM", "MONITOR"]}]
     assert "is an MTSD" in alice.refused("revoke", "compliance", "web")
     alice.ssc("reboot", "web")
@@ -210,7 +225,14 @@ def test_compliance_tells_the_provider_only_its_verdict(lab, alice, tmp_path):
     alice.ssc("grant", "patagonix", "web", "MONITOR", "KERN_MEM")
     alice.ssc("revoke", "patagonix", "web")
     assert alice.vms()["web"]["state"] == "paused-by-sd"
-    alice.ssc("mtsd", "accept", "compliance")
+
+    # Nor can the operator give it another database. It takes the right one once that is back.
+    stored = f"/var/lib/ssc/mtsd/{clean['offer']['manifest']['database']['sha256']}"
+    lab.root(f"printf xx | dd of={stored} bs=1 seek=99 conv=notrunc")
+    assert "is not the offer's" in alice.refused("mtsd", "accept", "compliance")
+    assert "is not the offer's" in alice.refused("mtsd", "database", "compliance", tmp_path / "bad")
+    assert alice.vms()["web"]["state"] == "paused-by-sd"
+    lab.root(f"cp code {stored}")
 
     assert shell.run("cat /dev/xvda >/tmp/x; chmod +x /tmp/x; /tmp/x").endswith("ran")
     violated = lab.sscadm("mtsd report alice compliance")

@@ -8,7 +8,7 @@ compile() {
         -lxenforeignmemory -lxendevicemodel -lxentoollog -lxentoolcore
 }
 compile probe xen-probe -static
-for name in fuzz frames flood watcher rewriter; do
+for name in fuzz frames flood watcher rewriter splinters; do
     compile "$name" "$name" -static
 done
 compile holder holder

@@ -35,8 +35,8 @@ bool ssc_is_ring_extent(const struct domain *d,
 {
     xen_pfn_t gfn;
 
-    return d != current->domain && request->nr_extents == 1 &&
-           !request->extent_order &&
+    return ssc_role(current->domain) == XEN_SSC_ROLE_SD &&
+           request->nr_extents == 1 && !request->extent_order &&
            !copy_from_guest(&gfn, request->extent_start, 1) &&
            gfn == XEN_SSC_RING_GFN && !ssc_authorise(d, SSC__MONITOR);
 }

@@ -156,11 +156,12 @@ impl Request {
                 let reference = (meant.and_then(|standing| standing.offer.manifest.database))
                     .filter(|reference| reference.size <= MAX_DATABASE as u64)
                     .ok_or_else(|| Fault::new(Cause::Mtsd, "that offer has no database"))?;
-                // It takes much of domB's memory, so a tenant has one at a time.
+                // It holds one of the streams to Sdom0, so a tenant has one at a time.
                 let _turn = lock(&tenant.share.building);
-                let bytes = link::database(host, id, reference)?;
                 self.reply(&())?;
-                Ok(wire::write_frame(&mut self.stream, &bytes)?)
+                // A fault would be taken for more of the frame, so it shows as an early end.
+                let _ = link::send_database(host, id, reference, &mut self.stream);
+                Ok(())
             }
             Op::Consent { signer, consent } => {
                 let stage = consent::of_tenant(host, id, tenant, (&signer, &consent))?;

@@ -140,7 +140,14 @@ impl Vm {
         let mut short_lives = 0;
         loop {
             let (born, domid) = (Instant::now(), domain.domid());
-            let end = domain.run(&self.terminal);
+            let is_held = || host.xen.domain_info(domid).is_ok_and(|it| it.paused_by_operator);
+            let end = match domain.run(&self.terminal) {
+                // Its reports must not put this down to the MTSD.
+                End::Stuck if self.role() == Role::Mtsd && is_held() => {
+                    End::Stopped(Stop::ByOperator)
+                }
+                end => end,
+            };
             short_lives = if born.elapsed() < SHORT_LIFE { short_lives + 1 } else { 0 };
             // Its domid must not be used once Xen can give it to another.
             self.update(|status| status.phase = Phase::Stopping);

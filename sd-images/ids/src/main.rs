@@ -9,9 +9,9 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 use std::{env, thread};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use ssc_proto::wire;
-use ssc_sd::daemon::{listen, reach};
+use ssc_sd::daemon::{configure, listen};
 
 use engine::Engine;
 
@@ -22,13 +22,7 @@ const TICK: Duration = Duration::from_secs(1);
 
 fn main() -> ExitCode {
     let configuring = env::args().next().is_some_and(|name| name.ends_with("configure"));
-    ssc_sd::plug::exit(if configuring { configure() } else { run() })
-}
-
-fn configure() -> Result<()> {
-    let mut daemon = reach(REQUESTS)?;
-    wire::send(&mut daemon, &env::current_dir()?)?;
-    wire::receive::<Result<(), String>>(&mut daemon)?.map_err(|why| anyhow!(why))
+    ssc_sd::plug::exit(if configuring { configure(REQUESTS) } else { run() })
 }
 
 fn run() -> Result<()> {

@@ -11,12 +11,12 @@ use std::process::ExitCode;
 use std::sync::Mutex;
 use std::{env, thread};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use nfq::{Queue, Verdict};
 use ssc_init::lock;
 use ssc_proto::wire;
 use ssc_sd::CONFIG;
-use ssc_sd::daemon::{listen, reach};
+use ssc_sd::daemon::{configure, listen};
 use ssc_xen::Xen;
 
 use judge::Judge;
@@ -31,13 +31,7 @@ static IN_FORCE: Mutex<Option<(Rules, u32)>> = Mutex::new(None);
 
 fn main() -> ExitCode {
     let configuring = env::args().next().is_some_and(|name| name.ends_with("configure"));
-    ssc_sd::plug::exit(if configuring { configure() } else { run() })
-}
-
-fn configure() -> Result<()> {
-    let mut daemon = reach(REQUESTS)?;
-    wire::send(&mut daemon, &env::current_dir()?)?;
-    wire::receive::<Result<(), String>>(&mut daemon)?.map_err(|why| anyhow!(why))
+    ssc_sd::plug::exit(if configuring { configure(REQUESTS) } else { run() })
 }
 
 fn load(folder: &Path) -> Result<()> {

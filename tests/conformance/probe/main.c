@@ -15,6 +15,7 @@ static const char usage[] =
     "       conformance-probe only,ROW,ROW, TARGET...   make just these\n"
     "       conformance-probe describe TARGET...        print all that the caller can learn\n"
     "       conformance-probe offer TARGET...           leave a port open to each\n"
+    "       conformance-probe log-dirty TARGET...       leave log-dirty on\n"
     "       conformance-probe create host               make an empty domain that has an IOMMU\n"
     "       conformance-probe ask DOMID VERB TARGET...  have a test release's Udom0 or MTSD do it\n"
     "A TARGET is a domid, or `host`. Rows that succeed can ruin it: use this only in the lab.\n";
@@ -132,6 +133,8 @@ void answer(const char *verb, const char *name, FILE *out)
         describe(out);
     else if ( !strcmp(verb, "offer") )
         print_result(evtchn(alloc_unbound, .dom = DOMID_SELF, .remote_dom = target), out);
+    else if ( !strcmp(verb, "log-dirty") )
+        print_result(domctl(shadow_op, .u.shadow_op.op = XEN_DOMCTL_SHADOW_OP_ENABLE_LOGDIRTY), out);
     else if ( !strcmp(verb, "create") )
         fprintf(out, " %ld", create_for_passthrough());
     else

@@ -200,14 +200,19 @@ fn restart(
             (its.operator_stops, its.failures) = its.interruptions();
             its.vm = vm;
         });
-        start(host, id, tenant, image)?;
+        return start(host, id, tenant, image).map(|()| stage);
     }
-    Ok(stage)
+    await_service(tenant, image).map(|()| stage)
 }
 
 fn start(host: &'static Host, id: RequestId, tenant: &Tenant, image: Image) -> Result<(), Fault> {
-    let (vm, started) = (change(tenant, image, |its| Arc::clone(&its.vm)), Instant::now());
+    let vm = change(tenant, image, |its| Arc::clone(&its.vm));
     (host.xen.unpause(vm.start(host, id)?)).inspect_err(|_| vm.signal.stop(Stop::ByTenant))?;
+    await_service(tenant, image)
+}
+
+fn await_service(tenant: &Tenant, image: Image) -> Result<(), Fault> {
+    let (vm, started) = (change(tenant, image, |its| Arc::clone(&its.vm)), Instant::now());
     while started.elapsed() < BOOT_TIME && !vm.wait(10 * crate::TICK, |status| status.is_over()) {
         if let Some(outcome) = change(tenant, image, |its| its.life.as_ref()?.outcome.clone()) {
             return outcome;

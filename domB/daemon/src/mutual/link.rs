@@ -2,14 +2,14 @@
 //! takes readings.
 
 use std::convert::Infallible;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::thread;
+use std::time::Duration;
 
 use ssc_crypto::Nonce;
 use ssc_init::{UDOM0_NODE, lock};
 use ssc_link::{Link, Side};
-use ssc_proto::bundle::Bundle;
 use ssc_proto::mtsd::{Image, Manifest, Reference};
 use ssc_proto::node::File;
 use ssc_proto::sd::{Parcel, Request};
@@ -22,6 +22,7 @@ use crate::images::Source;
 use crate::{deadline, xenstore};
 
 const MAX_READING: usize = 8 << 10;
+const REST: Duration = Duration::from_secs(5);
 
 pub fn attend(
     host: &'static Host,
@@ -49,31 +50,50 @@ pub fn attend(
             link.close();
         }
         thread::spawn(move || readings.serve(move |from| drop(take(tenant, image, from))));
-        let outcome = configure(host, &link, manifest.database);
-        while_alive(&|its| its.outcome = Some(outcome.clone()))
+        // Sdom0 may have the database later, and its VMs are paused until then.
+        loop {
+            let outcome = configure(host, &link, manifest.database);
+            while_alive(&|its| its.outcome = Some(outcome.clone()))?;
+            if outcome.is_ok() {
+                return Some(());
+            }
+            thread::sleep(REST);
+        }
     };
     thread::Builder::new().spawn(serve).map(drop)
 }
 
-pub fn database(host: &Host, id: RequestId, reference: Reference) -> Result<Vec<u8>, Fault> {
+/// Sends it as a frame, whose last byte waits until the hash is known to be right.
+pub fn send_database(
+    host: &Host,
+    id: RequestId,
+    reference: Reference,
+    to: &mut UnixStream,
+) -> Result<(), Fault> {
     let source = Source::released("MTSD database", File::Database(reference.sha256), reference);
-    let mut bytes = Vec::new();
-    source.fetch(host, id, |from| Ok(from.read_to_end(&mut bytes).map(drop)?))?;
-    Ok(bytes)
+    let mut last = Vec::new();
+    to.write_all(&(reference.size as u32).to_be_bytes())?;
+    source.fetch(host, id, |from| {
+        io::copy(&mut from.take(reference.size.saturating_sub(1)), to)?;
+        Ok(from.read_to_end(&mut last).map(drop)?)
+    })?;
+    Ok(to.write_all(&last)?)
 }
 
 /// Returns once the agent answers.
-fn configure(host: &Host, link: &Link, reference: Option<Reference>) -> Result<(), Fault> {
-    let id = RequestId::fresh();
-    let bytes = reference.map(|reference| database(host, id, reference)).transpose()?;
-    let mut agent = link.open()?;
+fn configure(host: &Host, link: &Link, database: Option<Reference>) -> Result<(), Fault> {
+    const FILE: &[u8] = b"database";
+    let (id, mut agent) = (RequestId::fresh(), link.open()?);
     deadline::be_impatient(&agent)?;
-    let Some(bytes) = bytes else {
+    let Some(reference) = database else {
         return wire::call::<Vec<Name>>(&mut agent, id, &Request::Verbs).map(drop);
     };
     let op = Request::Deliver { parcel: Parcel::Config, note: None };
     wire::send(&mut agent, &wire::Call { version: wire::VERSION, id, op })?;
-    wire::write_frame(&mut agent, &Bundle([("database".into(), bytes)].into()).encode())?;
+    // A bundle of one file: two frames within a frame.
+    agent.write_all(&(8 + FILE.len() as u32 + reference.size as u32).to_be_bytes())?;
+    wire::write_frame(&mut agent, FILE)?;
+    send_database(host, id, reference, &mut agent)?;
     wire::outcome(&mut agent)
 }
 

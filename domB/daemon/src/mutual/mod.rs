@@ -99,8 +99,9 @@ impl Agreement {
     fn interruptions(&self) -> (u32, u32) {
         let status = self.vm.status();
         let (stopped, failed) = match status.phase {
-            Phase::Dead { death: Death::Evicted, .. } => (1, 0),
             Phase::Dead { death: Death::RestartLoop, .. } => (0, 1),
+            // It was evicted, or Sdom0 would not have it restart.
+            Phase::Dead { .. } => (1, 0),
             _ => (0, 0),
         };
         (self.operator_stops + stopped, self.failures + status.restarts + failed)
@@ -111,8 +112,8 @@ impl Agreement {
         match self.vm.describe(host).map(|vm| (vm.state, vm.death)) {
             _ if !self.binds() => Condition::Released,
             Some((State::PausedByOperator, _)) => Condition::PausedByOperator,
-            Some((_, Some(Death::Evicted))) => Condition::StoppedByOperator,
-            Some((_, Some(_))) | None => Condition::Failed,
+            Some((_, Some(Death::RestartLoop))) | None => Condition::Failed,
+            Some((_, Some(_))) => Condition::StoppedByOperator,
             Some((State::Running, _)) if is_up => Condition::Running,
             Some(_) => Condition::Starting,
         }

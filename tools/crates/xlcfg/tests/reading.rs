@@ -285,3 +285,12 @@ fn bad_devices_are_refused_at_their_own_line() {
         assert_refused(&format!("{key} = [ '{first}',\n'{item}' ]"), 6, words);
     }
 }
+
+#[test]
+fn a_vtpm_is_a_switch_and_xls_list_of_backends_is_not() {
+    let switches = ["vtpm = 1", "vtpm = 'Yes'", "vtpm = 0", ""].map(|line| with(line).vtpm);
+    assert_eq!(switches, [true, true, false, false]);
+    assert_remarks(&with("vtpm = [ 'backend=a' ]"), Level::Warning, &["write `vtpm = 1`"]);
+    assert_refused("vtpm = 2", 5, "write 1 or 0");
+    assert_refused("vtpm = 1; role = 'sd'", 5, "cannot have a vTPM");
+}

@@ -129,7 +129,8 @@ fn disclose(plan: &Plan, shows: impl Fn(&[Name], &[&str]) -> bool) {
     }
     if plan.config.vtpm && plan.kernel.is_none() {
         output::warning(
-            "the vTPM's PCRs hold GRUB, and not what it loads: set `kernel` to measure that",
+            "the vTPM's PCRs hold GRUB, and not what it loads, so whoever can alter the disk can unseal \
+             the VM's secrets: set `kernel` to have it measured",
         );
     }
     if plan.config.vifs.iter().any(|vif| vif.network.is_none() && shows(&vif.through, &["tls"])) {

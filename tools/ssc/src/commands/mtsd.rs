@@ -89,7 +89,11 @@ fn database(udom0: &Udom0, image: Image, file: &Path) -> Result<()> {
     ensure!(!file.exists(), "{} already exists: name another file", file.display());
     let (draft, offer) = (Draft::new(file, false)?, current(udom0, image)?.offer);
     let ((), mut stream) = udom0.open(request(Op::Database { offer: offer.id() }))?;
-    let bytes = wire::read_frame(&mut stream, MAX_DATABASE).map_err(Failure::from)?;
+    let bytes = wire::read_frame(&mut stream, MAX_DATABASE).map_err(|_| {
+        let text =
+            "the database did not come whole: the host's copy is missing or is not the offer's";
+        Failure::new(Cause::Mtsd, text)
+    })?;
     draft.commit_as(&bytes)?;
     say(format_args!("Wrote {}, whose SHA-256 is {}.", file.display(), Digest::of(&bytes)))
 }

@@ -6,6 +6,7 @@ mod alerts;
 mod console;
 mod create;
 mod dump;
+mod hash;
 mod image;
 mod keys;
 mod login;
