@@ -41,7 +41,10 @@ def test_an_sd_with_no_right_has_every_right(verdicts, target):
     delegable = {row for row, where in ALLOWED.items() if any((sd, "vm") in where for sd in SDS)}
     unaided = {row for row, where in ALLOWED.items() if ("sd", target) in where}
     needing_a_pv_domain = {"XEN_DOMCTL_get_vcpu_msrs", "GNTTABOP_unmap_and_replace"}
-    assert leaks(verdicts, "sd", target) == delegable - unaided - needing_a_pv_domain - NEEDING_A_DEVICE
+    assert (
+        leaks(verdicts, "sd", target)
+        == delegable - unaided - needing_a_pv_domain - NEEDING_A_DEVICE
+    )
 
 
 def test_flask_still_holds_each_role_to_its_operations(verdicts):

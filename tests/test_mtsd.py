@@ -67,7 +67,9 @@ def test_the_meter_agrees_with_a_capture_outside(lab, alice, capsys):
         print(f"\nmetered  {metered}\ncaptured {captured}")
     assert min(captured["sent_bytes"], captured["received_bytes"]) > 3 << 20
     assert metered == pytest.approx(captured, rel=0.01)
-    assert [{k: v for k, v in vm.items() if k != "domid"} for vm in after["vms"]] == [after["total"]]
+    assert [{k: v for k, v in vm.items() if k != "domid"} for vm in after["vms"]] == [
+        after["total"]
+    ]
     assert "web" not in json.dumps(after)
 
 
@@ -99,7 +101,10 @@ def test_both_verify_a_report_offline_and_refuse_a_forged_or_replayed_one(lab, a
 
         forged.write_text(first.read_text().replace('sent_bytes\\":0', 'sent_bytes\\":7'))
         assert "forged" in error(forged)
-        other_quote = {**json.loads(first.read_text()), "evidence": json.loads(second.read_text())["evidence"]}
+        other_quote = {
+            **json.loads(first.read_text()),
+            "evidence": json.loads(second.read_text())["evidence"],
+        }
         forged.write_text(json.dumps(other_quote))
         assert "does not attest" in error(forged)
         assert [error(first), error(second)] == ["", ""]
@@ -153,7 +158,9 @@ def test_the_tenant_cannot_touch_the_meter_or_go_round_it(lab, alice, tmp_path):
     alice.ssc("mtsd", "release", "meter")
     for verb in ("pause", "shutdown", "reboot", "destroy", "console", "dmesg"):
         assert "is an MTSD" in alice.refused(verb, "meter")
-    (tmp_path / "open.nft").write_text("table inet t {\nchain c { type filter hook forward priority 0; }\n}\n")
+    (tmp_path / "open.nft").write_text(
+        "table inet t {\nchain c { type filter hook forward priority 0; }\n}\n"
+    )
     for words in (
         ("dump-core", "meter", tmp_path / "core"),
         ("sd", "call", "meter", "anything"),
@@ -164,7 +171,11 @@ def test_the_tenant_cannot_touch_the_meter_or_go_round_it(lab, alice, tmp_path):
 
     # Straight, through an SD of her own, and from an SD.
     alice.ssc("create", "sd:firewall", f"config={tmp_path / 'open.nft'}")
-    ways = {"bare": {"vif": [""]}, "walled": {"vif": ["backend=firewall"]}, "sd": {"vif": [""], "role": "sd"}}
+    ways = {
+        "bare": {"vif": [""]},
+        "walled": {"vif": ["backend=firewall"]},
+        "sd": {"vif": [""], "role": "sd"},
+    }
     shells = {name: alice.boot(name, **settings) for name, settings in ways.items()}
     for name, shell in shells.items():
         shell.address()
@@ -211,7 +222,9 @@ def test_compliance_tells_the_provider_only_its_verdict(lab, alice, tmp_path):
     assert "only the release's SDs" in alice.refused("create", alice.config("hide", role="sd"))
 
     shell = alice.boot("web", disk=[disk_of("unlisted", tmp_path)])
-    assert alice.json("grants") == [{"sd": "compliance", "vm": "web", "rights": ["KERN_MEM", "MONITOR"]}]
+    assert alice.json("grants") == [
+        {"sd": "compliance", "vm": "web", "rights": ["KERN_MEM", "MONITOR"]}
+    ]
     assert "is an MTSD" in alice.refused("revoke", "compliance", "web")
     alice.ssc("reboot", "web")
     shell.expect("guest ready.*guest# ")

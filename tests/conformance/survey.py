@@ -6,7 +6,19 @@ from pathlib import Path
 
 from conformance import probe
 from conformance.probe import IN_DOM0
-from conformance.roles import COMPLIANCE, HOST, METER, OTHER_UDOM0, SDOM0, SDS, SELF, UDOM0, VMS, domain_of, targets_of
+from conformance.roles import (
+    COMPLIANCE,
+    HOST,
+    METER,
+    OTHER_UDOM0,
+    SDOM0,
+    SDS,
+    SELF,
+    UDOM0,
+    VMS,
+    domain_of,
+    targets_of,
+)
 from conformance.stock import MAKE_ROOM
 from rig.lab import BUILD, CHECKOUT, Lab, built, eventually, run
 from rig.tenant import Tenant
@@ -81,7 +93,9 @@ class Survey:
         self.shells[name].run("cat /dev/xvda >/probe; chmod +x /probe")
 
     def create_target(self, tenant, name, peers="0", **settings):
-        tenant.create(name, kernel=str(probe.TARGET), ramdisk=None, memory=32, cmdline=peers, **settings)
+        tenant.create(
+            name, kernel=str(probe.TARGET), ramdisk=None, memory=32, cmdline=peers, **settings
+        )
 
     def _offer_ports(self):
         """Each domain that has the probe tries to offer a port to each caller but itself."""

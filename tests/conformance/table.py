@@ -47,7 +47,9 @@ TENANT_ADMINISTERS = TENANT_OWNS | cells(UDOM0, "sd")
 MTSD_WATCHES = cells(COMPLIANCE, "other-vm")
 
 # Seeing and pausing.
-allow(OPERATOR_SEES | TENANT_ADMINISTERS | holding() | MTSD_WATCHES | cells(ROLES, SELF), ssc="status")
+allow(
+    OPERATOR_SEES | TENANT_ADMINISTERS | holding() | MTSD_WATCHES | cells(ROLES, SELF), ssc="status"
+)
 allow(OPERATOR_SEES | TENANT_ADMINISTERS | holding() | cells(SDS, SELF), domctl="getdomaininfo")
 allow(OPERATOR_SEES | holding() | cells(SDS, SELF), sysctl="getdomaininfolist")
 allow(
