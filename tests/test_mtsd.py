@@ -270,3 +270,17 @@ def test_a_reboot_of_the_host_does_not_free_the_tenant(lab, alice):
     assert "ssc mtsd accept meter" in alice.refused("create", alice.config("web", vif=[""]))
     alice.ssc("mtsd", "accept", "meter")
     alice.create("web", "-p", vif=[""])
+
+
+@pytest.mark.full
+def test_a_vm_that_was_saved_before_an_agreement_is_covered_once_restored(alice, tmp_path):
+    shell = alice.boot("web", vif=[""])
+    shell.address()
+    alice.ssc("save", "web", tmp_path / "web.save")
+    alice.agree("meter")
+    assert "is an MTSD" in alice.refused("save", "meter", tmp_path / "meter.save")
+    alice.ssc("restore", tmp_path / "web.save")
+    shell = alice.shell("web", prompt="")
+    shell.run("until ping -c1 -W1 198.51.100.254; do :; done")
+    assert pings(shell, 20)
+    eventually("the meter to count", lambda: sent_by(alice, "web") > 20 * 1400)

@@ -46,7 +46,7 @@ NEED_FLASK -= COMPILED_OUT["XSM_FLASK_AVC_STATS"]
 
 # Refused, but nothing in the lab can show that the call would otherwise work.
 NO_CONTROL = {
-    "only for domB or the boot stage": rows(ssc="load seal latch trap/mutual"),
+    "only for domB or the boot stage": rows(ssc="load seal latch trap/mutual gather resume"),
     "only for Xen, to resume a call": rows(domctl="soft_reset_cont", evtchn="reset_cont"),
     "it would suspend the host": rows(platform="enter_acpi_sleep/suspend"),
     # FLASK refuses it with EPERM, as an operation that it does not know.

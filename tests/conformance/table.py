@@ -105,7 +105,7 @@ allow(holding("DEVICE"), ssc="device/read device/write")
 CHANNELS = (
     cells(SDOM0, *TENANT_DOMAINS, "domb") - cells(SDOM0, COMPLIANCE)
     | cells([UDOM0, OTHER_UDOM0, UDOMU, *SDS, METER], "sdom0")
-    | cells([UDOM0, OTHER_UDOM0, METER, COMPLIANCE], "domb")
+    | cells([UDOM0, OTHER_UDOM0, *SDS, METER, COMPLIANCE], "domb")
     | cells([UDOMU, *SDS], METER)
     | cells(METER, *OWN_VMS, "sd")
     | cells(UDOM0, "sd")
@@ -163,7 +163,7 @@ allow(
         pin_memory_cacheattr inject_msi inject_event remote_shutdown""",
     grant="setup_table query_size get_version get_status_frames dump_table transfer",
     evtchn="alloc_unbound status reset reset_cont",
-    ssc="load seal latch trap/mutual",
+    ssc="load seal latch trap/mutual gather resume",
 )
 # Giving it hardware.
 allow(

@@ -77,7 +77,7 @@ static long ssc(void)
 {
     struct xen_ssc_op *op = noise(argument, sizeof(*op));
 
-    op->cmd = XEN_SSC_status + below(13);
+    op->cmd = XEN_SSC_status + below(15);
     op->domid = domain();
     op->pad = !below(32);
     if ( op->cmd == XEN_SSC_grant || op->cmd == XEN_SSC_revoke )

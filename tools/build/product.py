@@ -35,7 +35,7 @@ PROGRAMS = script_step(
     *("Cargo.*", "xen/include/public/*", "tools/crates/xen/build.rs"),
     *(
         f"{top}/**/{files}"
-        for top in ("domB", "sd-images", "tools", "udom0-image")
+        for top in ("domB", "migration", "sd-images", "tools", "udom0-image")
         for files in ("src/**/*", "Cargo.toml")
     ),
 )

@@ -9,6 +9,7 @@ obj-y += monitor.o
 obj-y += ops.o
 obj-y += pause.o
 obj-y += platform.o
+obj-y += save.o
 obj-y += scrub.o
 obj-y += seal.o
 obj-y += sleep.o

@@ -85,6 +85,11 @@ static const rights_t carry_rights_over = {
     [SECCLASS_SSC] = SSC__GRANT | SSC__HOLDERS,
 };
 
+static const rights_t save = {
+    [SECCLASS_HVM] = HVM__GETHVMC,
+    [SECCLASS_SSC] = SSC__SAVE,
+};
+
 static const rights_t dump = {
     [SECCLASS_HVM] = HVM__GETHVMC,
     [SECCLASS_MMU] = MMU__STAT,
@@ -254,7 +259,8 @@ static uint32_t rights_over(const struct domain *s, const struct domain *t,
     case XEN_SSC_ROLE_DOMB:
         return observe[class] | signal[class] | use_grants[class] |
                (ssc_is_tenant_role(to) ? start_and_end[class] : 0) |
-               (to == XEN_SSC_ROLE_UDOMU ? carry_rights_over[class] : 0);
+               (to == XEN_SSC_ROLE_UDOMU ? carry_rights_over[class] : 0) |
+               (to == XEN_SSC_ROLE_UDOMU && ssc_is_suspended(t) ? save[class] : 0);
 
     case XEN_SSC_ROLE_SDOM0:
         if ( !ssc_is_tenant_role(to) )

@@ -27,7 +27,7 @@ int ssc_copy_page(struct page_info *page, unsigned int offset, uint64_t buffer,
 }
 
 /* A reference to the RAM at @gfn, or NULL.  Never a page lent by a third party. */
-static struct page_info *get_ram(struct domain *d, unsigned long gfn)
+struct page_info *ssc_get_ram(struct domain *d, unsigned long gfn)
 {
     p2m_type_t type;
     struct page_info *page = get_page_from_gfn(d, gfn, &type, 0);
@@ -57,7 +57,8 @@ static int user_to_physical(const struct vcpu *v, bool write, uint64_t *address)
 
     for ( ; ; shift -= PAGETABLE_ORDER )
     {
-        struct page_info *page = get_ram(v->domain, PFN_DOWN(entry & PADDR_MASK));
+        struct page_info *page =
+            ssc_get_ram(v->domain, PFN_DOWN(entry & PADDR_MASK));
         const uint64_t *table;
 
         if ( !page )
@@ -85,7 +86,7 @@ static int user_to_physical(const struct vcpu *v, bool write, uint64_t *address)
 }
 
 /* The end of the block that @address is in, which is all RAM or holds none. */
-static uint64_t end_of_block(struct domain *d, uint64_t address)
+uint64_t ssc_end_of_block(struct domain *d, uint64_t address)
 {
     struct p2m_domain *p2m = p2m_get_hostp2m(d);
     unsigned int order = 0;
@@ -111,18 +112,18 @@ static int copy_step(struct domain *d, const struct vcpu *v,
     int rc = 0;
 
     if ( !v || !user_to_physical(v, write, &address) )
-        page = get_ram(d, PFN_DOWN(address));
+        page = ssc_get_ram(d, PFN_DOWN(address));
 
     if ( !page )
     {
         copy->next = v ? (copy->address | ~PAGE_MASK) + 1
-                       : end_of_block(d, address);
+                       : ssc_end_of_block(d, address);
         return -ENXIO;
     }
 
     if ( copy->flags & XEN_SSC_COPY_probe )
         length = v ? length
-                   : min(copy->length, end_of_block(d, address) - address);
+                   : min(copy->length, ssc_end_of_block(d, address) - address);
     /* Through a grant table, a writer could outlast its right. */
     else if ( write && is_special_page(page) )
         rc = -EPERM;

@@ -87,6 +87,9 @@ static int dispatch_locked(struct domain *d, struct xen_ssc_op *op)
 
     case XEN_SSC_posts:
         return ssc_list_posts(d, &op->u.posts);
+
+    case XEN_SSC_resume:
+        return ssc_resume(d);
     }
 
     return -EOPNOTSUPP;
@@ -151,6 +154,12 @@ static int dispatch(struct domain *d, struct xen_ssc_op *op)
 
     case XEN_SSC_device:
         return ssc_authorise(d, SSC__DEVICE) ?: ssc_use_device(d, &op->u.device);
+
+    case XEN_SSC_gather:
+        return ssc_authorise(d, SSC__SAVE) ?: ssc_gather(d, &op->u.gather);
+
+    case XEN_SSC_resume:
+        return locked(d, op, SSC__SAVE);
     }
 
     return -EOPNOTSUPP;
@@ -184,7 +193,8 @@ long ssc_xsm_op(XEN_GUEST_HANDLE_PARAM(void) arg)
 
     if ( (op.cmd == XEN_SSC_status || op.cmd == XEN_SSC_load ||
           op.cmd == XEN_SSC_holders || op.cmd == XEN_SSC_copy ||
-          op.cmd == XEN_SSC_posts || op.cmd == XEN_SSC_device) &&
+          op.cmd == XEN_SSC_posts || op.cmd == XEN_SSC_device ||
+          op.cmd == XEN_SSC_gather) &&
          copy_to_guest(arg, &op, 1) )
         return -EFAULT;
 

@@ -4,6 +4,7 @@
 
 #include <xen/sched.h>
 #include <xen/ssc.h>
+#include <public/sched.h>
 
 #include <avc.h>
 
@@ -22,6 +23,12 @@ static inline bool ssc_is_tenant_role(unsigned int role)
            role == XEN_SSC_ROLE_MTSD_MON;
 }
 
+/* Only a guest's own kernel puts it in this state. */
+static inline bool ssc_is_suspended(const struct domain *d)
+{
+    return d->is_shut_down && d->shutdown_code == SHUTDOWN_suspend;
+}
+
 /* Of two domains that have been seen in tenants' roles. */
 static inline bool ssc_same_tenant(const struct domain *a,
                                    const struct domain *b)
@@ -38,6 +45,8 @@ void ssc_start_reset(struct domain *d);
 int ssc_finish_reset(struct domain *d);
 
 /* copy.c */
+struct page_info *ssc_get_ram(struct domain *d, unsigned long gfn);
+uint64_t ssc_end_of_block(struct domain *d, uint64_t address);
 int ssc_copy(struct domain *d, struct xen_ssc_copy *copy);
 int ssc_copy_page(struct page_info *page, unsigned int offset, uint64_t buffer,
                   unsigned int length, bool write);
@@ -72,6 +81,11 @@ void ssc_dismiss_monitor(const struct domain *holder, struct domain *d);
 
 /* platform.c */
 extern const char *ssc_platform_defect;
+
+/* save.c */
+int ssc_gather(struct domain *d, struct xen_ssc_gather *request);
+/* This needs the domctl lock. */
+int ssc_resume(struct domain *d);
 
 /* seal.c */
 int ssc_load(struct domain *d, struct xen_ssc_load *load);

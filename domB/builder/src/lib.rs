@@ -1,11 +1,13 @@
 //! Builds PVH domains, for domB and for the boot stage that builds domB.
 //!
 //! The calls go in this order: [`Builder::create`], `populate`, `load_kernel`, `load_ramdisk` for
-//! each that there is, `connect` if it has a xenstore and a console, and `seal`.
+//! each that there is, `connect` if it has a xenstore and a console, and `seal`. [`saved`] has the
+//! calls for a guest that has run before.
 
 mod acpi;
 pub mod kernel;
 mod layout;
+pub mod saved;
 mod start_info;
 
 use std::io::{self, Read};
@@ -174,9 +176,13 @@ impl<'x> Builder<'x> {
             &acpi::tables(layout::ACPI.start, self.vcpus, self.has_tpm),
         )?;
         domain.load(layout::IDENTITY_PAGE_TABLE, &layout::identity_page_table())?;
-        domain.set_param(HvmParam::IdentityPageTable, layout::IDENTITY_PAGE_TABLE)?;
-        domain.set_param(HvmParam::TimerMode, NO_DELAY_FOR_MISSED_TICKS)?;
         domain.set_entry(self.entry, layout::START_INFO as u32)?;
+        self.seal_as_it_is(role)
+    }
+
+    pub fn seal_as_it_is(mut self, role: Role) -> Result<u16, Error> {
+        self.domain.set_param(HvmParam::IdentityPageTable, layout::IDENTITY_PAGE_TABLE)?;
+        self.domain.set_param(HvmParam::TimerMode, NO_DELAY_FOR_MISSED_TICKS)?;
         Ok(self.domain.seal(role)?)
     }
 }

@@ -82,6 +82,15 @@ impl Delegations {
         Ok(Parties { before, after, domids: domids.ok().map(|(sd, vm)| (DomId(sd), DomId(vm))) })
     }
 
+    pub fn over(&self, vm: &Vm) -> Vec<Delegation> {
+        let describe = |held: &Held| Delegation {
+            sd: held.sd.name().clone(),
+            vm: vm.name().clone(),
+            rights: held.rights,
+        };
+        lock(&self.0).iter().filter(|held| std::ptr::eq(&*held.vm, vm)).map(describe).collect()
+    }
+
     /// For a VM or SD that has been rebuilt, and has yet to run.
     pub fn carry_over(&self, host: &Host, rebuilt: &Vm) -> io::Result<()> {
         let all = lock(&self.0);

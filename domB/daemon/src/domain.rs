@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use ssc_builder::Builder;
+use ssc_crypto::Nonce;
 use ssc_init::lock;
 use ssc_proto::node::{Admission, FromDomb};
 use ssc_proto::tenant::{Lease, State};
@@ -22,6 +23,9 @@ use crate::console::Terminal;
 use crate::host::{Host, Tenant};
 use crate::plan::Plan;
 use crate::registry::{Entry, Signal, Stop};
+use crate::saves::arrival::Arrival;
+use crate::saves::parking::Ticket;
+use crate::saves::suspension;
 use crate::wiring::Ends;
 use crate::{unpacker, xenstore};
 
@@ -34,6 +38,7 @@ pub enum End {
     Guest(Shutdown),
     /// An SD that would not let go of a device.
     Stuck,
+    Parked(Ticket),
 }
 
 /// Sealed and paused when it is built. The fields' order is that of their teardown.
@@ -50,11 +55,12 @@ impl Domain {
         id: RequestId,
         plan: &Plan,
         signal: &Arc<Signal>,
+        arrival: Option<Arrival>,
     ) -> Result<Self, Fault> {
         let &Plan { role, memory_mib, vcpus, .. } = plan;
-        let (tenant, (_turn, empty)) = (plan.tenant.id, create(host, plan, signal)?);
-        // Declared first, so that it outlives the builder.
-        let claim;
+        let (tenant, (turn, empty)) = (plan.tenant.id, create(host, plan, signal)?);
+        // Declared first, so that they outlive the builder.
+        let (_turn, mut claim);
         let mut builder = empty;
         let domid = builder.domid();
         let (stage, has_agent) = (State::Building, plan.agent.is_some());
@@ -62,11 +68,12 @@ impl Domain {
             Entry { tenant, role, has_agent, memory_mib, vcpus, stage, signal: Arc::clone(signal) };
         let signal = Arc::clone(signal);
         host.domains.add(domid, entry)?;
-        claim = Claim { host, tenant: plan.tenant, domid };
+        claim = Claim { host, tenant: plan.tenant, domid, stamps: Vec::new() };
 
         let terms = plan.tenant.mutual.terms(plan)?;
-        let Ends { disks: (disks, disk_ends), vifs: (vifs, vif_ends) } =
+        let Ends { disks: (disks, disk_ends), vifs: (mut vifs, vif_ends) } =
             plan.tenant.wiring.reserve(domid, plan, terms.meter.as_ref())?;
+        arrival.iter().for_each(|arrival| arrival.wish_for_addresses(&mut vifs));
         let admission = Admission {
             domid: DomId(domid),
             tenant,
@@ -87,16 +94,19 @@ impl Domain {
         leases.truncate(plan.vifs.len());
 
         builder.populate().map_err(fault)?;
-        unpacker::load(host, id, &plan.kernel, &mut builder)?;
-        for ramdisk in plan.ramdisk.iter().chain(&plan.agent) {
-            let size = ramdisk.reference.size;
-            ramdisk.fetch(host, id, |bytes| builder.load_ramdisk(size, bytes).map_err(fault))?;
+        let (ports, role) = (builder.connect(host.own).map_err(fault)?, plan.seal(terms.traps));
+        if let Some(arrival) = arrival {
+            claim.stamps = arrival.check_volumes(host, id, domid)?;
+            // This may take long, and the tenant's SDs must be able to restart meanwhile.
+            drop(turn);
+            arrival.load(&mut builder, &signal)?;
+            _turn = lock(&plan.tenant.share.building);
+            builder.seal_as_it_is(role).map_err(fault)?;
+        } else {
+            _turn = turn;
+            load_images(host, id, plan, &mut builder)?;
+            builder.seal(&plan.cmdline, role).map_err(fault)?;
         }
-        let ports = builder.connect(host.own).map_err(fault)?;
-        if plan.has_tpm {
-            builder.describe_tpm();
-        }
-        builder.seal(&plan.cmdline, plan.seal(terms.traps)).map_err(fault)?;
         if terms.traps != 0 {
             plan.tenant.mutual.watch(host, domid)?;
         }
@@ -130,14 +140,13 @@ impl Domain {
     fn serve(&mut self, terminal: &Terminal) -> io::Result<End> {
         let mut woken = true;
         loop {
-            let shutdown = match woken {
-                true => self.claim.host.xen.domain_info(self.domid())?.shutdown,
+            let end = match woken {
+                true => suspension::end_of(self.claim.host, self.domid(), &self.signal)?,
                 false => None,
             };
             // After the check, so that its last words are kept.
             terminal.exchange(&mut self.console);
-            if let Some(end) = self.signal.stopped().map(End::Stopped).or(shutdown.map(End::Guest))
-            {
+            if let Some(end) = self.signal.stopped().map(End::Stopped).or(end) {
                 return Ok(end);
             } else if self.signal.take_restart() {
                 return Ok(End::Stuck);
@@ -158,6 +167,23 @@ impl Domain {
             }
         }
     }
+}
+
+fn load_images(
+    host: &Host,
+    id: RequestId,
+    plan: &Plan,
+    builder: &mut Builder,
+) -> Result<(), Fault> {
+    unpacker::load(host, id, &plan.kernel, builder)?;
+    for ramdisk in plan.ramdisk.iter().chain(&plan.agent) {
+        let size = ramdisk.reference.size;
+        ramdisk.fetch(host, id, |bytes| builder.load_ramdisk(size, bytes).map_err(fault))?;
+    }
+    if plan.has_tpm {
+        builder.describe_tpm();
+    }
+    Ok(())
 }
 
 /// The tenant's turn to build, and an empty domain. That has the domid that is kept for it, or else
@@ -196,15 +222,23 @@ struct Claim {
     host: &'static Host,
     tenant: &'static Tenant,
     domid: u16,
+    /// Those that a restored domain found. A failure before it runs must not spoil its save.
+    stamps: Vec<Nonce>,
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let Self { host, tenant, domid } = *self;
+        let Self { host, tenant, domid, .. } = *self;
         let _ = host.domains.advance(host, domid, State::Stopping);
         tenant.mutual.leave(host, domid);
+        let never_ran =
+            host.xen.domain_info(domid).is_ok_and(|it| it.paused && it.cpu_nanoseconds == 0);
         let _ = host.xen.destroy(domid);
         tenant.wiring.disconnect(host, domid);
+        if never_ran && !self.stamps.is_empty() {
+            let stamps = std::mem::take(&mut self.stamps);
+            host.node.tell(RequestId::fresh(), &FromDomb::Restamp { domid: DomId(domid), stamps });
+        }
         tenant.mutual.settle(host, tenant);
         xenstore::clear(host, domid);
         host.node.tell(RequestId::fresh(), &FromDomb::Release { domid: DomId(domid) });

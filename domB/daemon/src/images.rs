@@ -63,6 +63,11 @@ impl Source {
         }
     }
 
+    /// Asking also keeps it in the cache.
+    pub fn is_present(&self, host: &Host, id: RequestId) -> bool {
+        host.node.call(id, &FromDomb::Fetch(self.file.clone())) == Ok(self.reference.size)
+    }
+
     /// Hands the plain bytes to `consume`, which must act on none of them: they are known to be
     /// right only once this has returned.
     pub fn fetch(

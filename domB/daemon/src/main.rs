@@ -17,6 +17,7 @@ mod operator;
 mod plan;
 mod registry;
 mod requests;
+mod saves;
 mod share;
 mod udom0;
 mod unpacker;

@@ -13,6 +13,7 @@ use crate::host::{Host, Tenant};
 use crate::login;
 use crate::mutual::consent;
 use crate::registry::{Entry, Stop};
+use crate::saves::parking;
 
 const TEARDOWN_TIME: Duration = Duration::from_secs(120);
 
@@ -50,6 +51,8 @@ fn answer(host: &'static Host, call: Call<FromNode>, stream: &mut UnixStream) ->
             evict(host, &[host.domains.snapshot().remove(&domid.0).ok_or_else(unknown)?])?;
             reply(stream, &())
         }
+        FromNode::Park { domid } => parking::park(host, call.id, domid.0, stream),
+        FromNode::Resume { save } => parking::resume(host, call.id, save, stream),
         FromNode::Agreements => {
             let all = host.tenants().into_iter().flat_map(|tenant| tenant.mutual.standings());
             reply(stream, &all.collect::<Vec<_>>())

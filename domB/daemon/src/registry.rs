@@ -10,10 +10,12 @@ use std::time::Duration;
 use rustix::event::{EventfdFlags, eventfd};
 use ssc_init::lock;
 use ssc_proto::domb::Role;
-use ssc_proto::tenant::State;
+use ssc_proto::tenant::{Death, State};
 use ssc_proto::{Cause, Fault, TenantId};
+use ssc_xen::Shutdown;
 
 use crate::host::Host;
+use crate::saves::suspension::Wish;
 use crate::xenstore;
 
 const MAX_DOMAINS: usize = 256;
@@ -24,17 +26,26 @@ pub enum Stop {
     ByOperator,
 }
 
+impl Stop {
+    /// A VM that its tenant destroys is forgotten.
+    pub fn death(self) -> Option<Death> {
+        (self == Self::ByOperator).then_some(Death::Evicted)
+    }
+}
+
 /// Wakes the thread that owns a domain, which alone may tear it down.
 pub struct Signal {
     bell: OwnedFd,
     stop: OnceLock<Stop>,
     restart: AtomicBool,
+    pub suspension: Mutex<Wish>,
 }
 
 impl Signal {
     pub fn new() -> io::Result<Arc<Self>> {
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Arc::new(Self { bell, stop: OnceLock::new(), restart: AtomicBool::new(false) }))
+        let (stop, restart, suspension) = Default::default();
+        Ok(Arc::new(Self { bell, stop, restart, suspension }))
     }
 
     pub fn wake(&self) {
@@ -149,6 +160,7 @@ impl Registry {
         let stage = lock(&self.entries).get(&domid).map_or(State::Stopping, |entry| entry.stage);
         let Ok(info) = host.xen.domain_info(domid) else { return (stage, 0.0) };
         let state = match stage {
+            State::Running if info.shutdown == Some(Shutdown::Suspend) => State::Saving,
             State::Running if info.shutdown.is_some() => State::Stopping,
             State::Running if info.paused => State::Paused,
             State::Running if info.paused_by_operator => State::PausedByOperator,
@@ -170,7 +182,7 @@ impl Registry {
         }
     }
 
-    /// Passes "poweroff" or "reboot" to a guest.
+    /// Passes "poweroff", "reboot" or "suspend" to a guest.
     pub fn ask(&self, host: &Host, domid: u16, request: &str) -> io::Result<()> {
         self.while_running(domid, || xenstore::ask(host, domid, request))
     }

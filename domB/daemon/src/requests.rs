@@ -7,8 +7,10 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use ssc_crypto::Signed;
 use ssc_init::lock;
+use ssc_migration::Manifest;
 use ssc_proto::mtsd::{MAX_DATABASE, Op};
 use ssc_proto::node::Action;
+use ssc_proto::save::Restored;
 use ssc_proto::spec::Spec;
 use ssc_proto::tenant::{State, VmOp};
 use ssc_proto::{Cause, Fault, Name, RequestId, wire};
@@ -16,8 +18,10 @@ use ssc_proto::{Cause, Fault, Name, RequestId, wire};
 use crate::host::{Host, Tenant};
 use crate::mutual::{consent, link};
 use crate::registry::Stop;
+use crate::saves::arrival::Arrival;
+use crate::saves::departure::Departure;
 use crate::udom0;
-use crate::vm::{Phase, Vm};
+use crate::vm::{Phase, Vm, await_monitors};
 
 const MAX_VMS: usize = 128;
 const MAX_DEAD: usize = 8;
@@ -45,7 +49,7 @@ impl Request {
         let record = |domid| host.node.record(id, tenant.id, action, Ok(domid));
         match op {
             VmOp::Create { spec, nonce } => {
-                let (vm, domid) = self.create(*spec)?;
+                let (vm, domid) = self.create(*spec, None)?;
                 record(Some(domid));
                 self.reply(&Signed::new(&vm.measure(domid, nonce), &host.key))
             }
@@ -89,8 +93,27 @@ impl Request {
                 self.reply(&())
             }
             VmOp::Destroy { name } => {
-                record(self.destroy(&name)?);
+                record(self.destroy(&tenant.find(&name)?)?);
                 self.reply(&())
+            }
+            VmOp::Save { name, key, keep_running } => {
+                let vm = tenant.find(&name)?;
+                let departure = Departure::new(host, id, &vm, &key, &mut self.stream)?;
+                if !keep_running {
+                    self.destroy(&vm)?;
+                }
+                record(Some(departure.suspension.domid));
+                drop(departure);
+                self.reply(&())
+            }
+            VmOp::Restore { key, nonce, force, unmonitored } => {
+                let arrival = Arrival::new(host, tenant, &key, force, &mut self.stream)?;
+                let (vm, domid) = self.restore(arrival, unmonitored)?;
+                record(Some(domid));
+                let mut images = [&vm.plan.kernel].into_iter().chain(&vm.plan.ramdisk);
+                let can_reboot = images.all(|image| image.is_present(host, id));
+                let measurement = Signed::new(&vm.measure(domid, nonce), &host.key);
+                self.reply(&Restored { measurement, can_reboot })
             }
             VmOp::Mtsd(op) => self.mutual(op),
             VmOp::Logout => {
@@ -109,9 +132,9 @@ impl Request {
         poll(&mut [PollFd::new(&self.stream, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
     }
 
-    fn create(&self, spec: Spec) -> Result<(Arc<Vm>, u16), Fault> {
+    fn create(&self, spec: Spec, arrival: Option<Arrival>) -> Result<(Arc<Vm>, u16), Fault> {
         let name = spec.name.clone();
-        let vm = Vm::new(self.host, self.tenant, spec)?;
+        let vm = Vm::new(self.host, self.tenant, spec, arrival.as_ref())?;
         let mut vms = lock(&self.tenant.vms);
         if self.tenant.mutual.named(&name).is_some() {
             return Err(Fault::beyond_reach(&name));
@@ -137,13 +160,23 @@ impl Request {
         let predecessor = vms.insert(name.clone(), Arc::clone(&vm));
         drop(vms);
 
-        match vm.start(self.host, self.id) {
+        match vm.start(self.host, self.id, arrival) {
             Ok(domid) => Ok((vm, domid)),
             Err(fault) => {
                 self.tenant.replace(&name, &vm, predecessor);
                 Err(fault)
             }
         }
+    }
+
+    fn restore(&self, arrival: Arrival, unmonitored: bool) -> Result<(Arc<Vm>, u16), Fault> {
+        let Manifest { spec, traps, .. } = arrival.machine.manifest.clone();
+        let (vm, domid) = self.create(spec, Some(arrival))?;
+        let traps = if unmonitored { &[][..] } else { &traps };
+        if let Some(Err(error)) = vm.while_live(domid, || await_monitors(self.host, domid, traps)) {
+            return self.destroy(&vm).and(Err(error.into()));
+        }
+        Ok((vm, domid))
     }
 
     fn mutual(&mut self, op: Op) -> Result<(), Fault> {
@@ -182,15 +215,14 @@ impl Request {
         Ok(domid)
     }
 
-    fn destroy(&self, name: &Name) -> Result<Option<u16>, Fault> {
-        let vm = self.tenant.find(name)?;
-        let domid = vm.domid().ok();
-        vm.signal.stop(Stop::ByTenant);
+    fn destroy(&self, vm: &Arc<Vm>) -> Result<Option<u16>, Fault> {
+        let (name, domid) = (vm.name(), vm.domid().ok());
+        vm.stop(Stop::ByTenant);
         if !vm.wait(Duration::from_secs(240), |status| status.is_over()) {
             let detail = format!("{name} is still being destroyed: the host is not answering");
             return Err(Fault::new(Cause::Unreachable, detail));
         }
-        self.tenant.replace(name, &vm, None);
+        self.tenant.replace(name, vm, None);
         Ok(domid)
     }
 }

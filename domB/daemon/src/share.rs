@@ -4,10 +4,13 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use ssc_init::lock;
+use ssc_proto::{Cause, Fault};
 
 /// A tenant gets 100 turns a second, and can save up two seconds' worth.
 const TURN: Duration = Duration::from_millis(10);
 const SAVINGS: Duration = Duration::from_secs(2);
+/// Each save or restore holds a few megabytes at most.
+const MAX_TRANSFERS: u32 = 4;
 
 #[derive(Default)]
 pub struct Share {
@@ -15,9 +18,28 @@ pub struct Share {
     pub building: Mutex<()>,
     /// When the turns taken so far will have been earned.
     paid_until: Mutex<Option<Instant>>,
+    transfers: Mutex<u32>,
+}
+
+pub struct Transfer<'s>(&'s Share);
+
+impl Drop for Transfer<'_> {
+    fn drop(&mut self) {
+        *lock(&self.0.transfers) -= 1;
+    }
 }
 
 impl Share {
+    pub fn begin_transfer(&self) -> Result<Transfer<'_>, Fault> {
+        let mut transfers = lock(&self.transfers);
+        if *transfers >= MAX_TRANSFERS {
+            let detail = format!("a tenant may have {MAX_TRANSFERS} saves and restores under way");
+            return Err(Fault::new(Cause::Save, detail));
+        }
+        *transfers += 1;
+        Ok(Transfer(self))
+    }
+
     /// Each request, and each ringful of a console, takes one. They are given in order.
     pub fn take_turn(&self) {
         std::thread::sleep(self.book(Instant::now()));

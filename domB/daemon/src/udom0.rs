@@ -66,7 +66,7 @@ fn start(host: &'static Host, id: RequestId, tenant: &'static Tenant) -> Result<
         mtsd: None,
     };
     let signal = Signal::new()?;
-    let mut domain = Domain::build(host, id, &plan, &signal)?;
+    let mut domain = Domain::build(host, id, &plan, &signal, None)?;
     let domid = domain.domid();
     let (link, incoming) = Link::start(vchan::offer(host.own, domid)?, Side::Offerer)?;
     let (register, registered) = mpsc::channel();

@@ -86,6 +86,11 @@ pub fn ask(host: &Host, domid: u16, request: &str) -> io::Result<()> {
     host.store.write(&format!("{}/control/shutdown", home(domid)), request)
 }
 
+/// A guest clears a request as it takes it.
+pub fn asked(host: &Host, domid: u16) -> Option<String> {
+    host.store.read(&format!("{}/control/shutdown", home(domid))).ok()?
+}
+
 /// Removes whatever there is of a domain.
 pub fn clear(host: &Host, domid: u16) {
     let _ = host.store.release(domid);

@@ -7,6 +7,7 @@ mod swtpm;
 #[cfg(test)]
 mod tests;
 mod tpm;
+mod transfer;
 
 use std::convert::Infallible;
 use std::fs::File;

@@ -12,6 +12,8 @@ pub struct Shelf<D> {
     pub device: D,
     pub endorsement: Endorsement,
     pub state: Vec<u8>,
+    /// Whether that is still as it was manufactured.
+    pub is_new: bool,
     slot: u8,
 }
 
@@ -30,10 +32,10 @@ impl<D: Device> Shelf<D> {
         device.read(0, &mut header)?;
         if is_zero(&header) {
             let (endorsement, state) = manufacture()?;
-            let mut shelf = Self { device, endorsement, state: Vec::new(), slot: 1 };
+            let mut shelf = Self { device, endorsement, state: Vec::new(), is_new: true, slot: 1 };
             return shelf.store(state).map(|_| shelf);
         }
-        let Some(&[slot @ (0 | 1), ..]) = header.strip_prefix(MAGIC) else {
+        let Some(&[slot @ (0 | 1), is_new, ..]) = header.strip_prefix(MAGIC) else {
             bail!("the volume holds no vTPM of this release's format");
         };
         let mut bytes = vec![0; SLOT];
@@ -41,7 +43,7 @@ impl<D: Device> Shelf<D> {
         let bytes = &mut bytes.as_slice();
         let mut next = || read_frame(bytes, SLOT);
         let (endorsement, state) = (Endorsement { rsa: next()?, ecc: next()? }, next()?);
-        Ok(Self { device, endorsement, state, slot })
+        Ok(Self { device, endorsement, state, is_new: is_new == 1, slot })
     }
 
     /// Returns whether it differed. A crash leaves either state whole.
@@ -52,13 +54,15 @@ impl<D: Device> Shelf<D> {
         let (mut bytes, Endorsement { rsa, ecc }) = (Vec::new(), &self.endorsement);
         [rsa, ecc, &state].iter().try_for_each(|part| write_frame(&mut bytes, part))?;
         ensure!(bytes.len() <= SLOT, "the TPM's state has outgrown its volume");
-        let slot = 1 - self.slot;
-        for (at, mut bytes) in [(offset(slot), bytes), (0, [&MAGIC[..], &[slot]].concat())] {
+        let (slot, is_new) = (1 - self.slot, self.state.is_empty());
+        for (at, mut bytes) in
+            [(offset(slot), bytes), (0, [&MAGIC[..], &[slot, is_new.into()]].concat())]
+        {
             bytes.resize(bytes.len().next_multiple_of(BLOCK), 0);
             self.device.write(at, &bytes)?;
             self.device.flush()?;
         }
-        (self.slot, self.state) = (slot, state);
+        (self.slot, self.state, self.is_new) = (slot, state, is_new);
         Ok(true)
     }
 }

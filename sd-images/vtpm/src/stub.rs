@@ -2,13 +2,16 @@
 
 use std::convert::Infallible;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fs, thread};
 
-use anyhow::{Context, Result, bail};
-use ssc_proto::Name;
+use anyhow::{Context, Result, bail, ensure};
+use ssc_crypto::Nonce;
+use ssc_init::lock;
 use ssc_proto::sd::Note;
 use ssc_proto::vtpm::{BOOT_NODE, Boot, ENDORSEMENT_NODE};
+use ssc_proto::{DomId, Name};
 use ssc_sd_disk::Outer;
 use ssc_volume::vault::{Access, Vault};
 use ssc_volume::{Device, Layer};
@@ -18,6 +21,7 @@ use crate::crb::{BUFFER, Crb, Registers};
 use crate::shelf::Shelf;
 use crate::swtpm::MAX_MESSAGE;
 use crate::tpm::{self, Tpm};
+use crate::transfer::{self, Snapshot};
 
 const DISK: &str = "/dev/xvda";
 const FOLDER: &str = "/run/swtpm";
@@ -26,12 +30,12 @@ pub struct Stub {
     store: Store,
     volume: Name,
     shelf: Shelf<Vault<Outer>>,
+    powered: Option<Powered>,
 }
 
-/// One boot of the guest.
-struct Powered<'x> {
-    boot: Boot,
-    device: GuestMemory<'x>,
+/// One boot of the guest, which may outlast its domain.
+struct Powered {
+    serial: Nonce,
     crb: Crb,
     tpm: Tpm,
 }
@@ -57,10 +61,13 @@ impl Stub {
         };
         let vault = Vault::open(when(|| Outer::open(DISK).ok()), &key, anchor, Access::Journalled)?;
         let shelf = Shelf::open(vault, || tpm::manufacture(Path::new(FOLDER)))?;
-        let stub = Self { store: Store::open()?, volume, shelf };
-        stub.note()?;
-        stub.store.write(ENDORSEMENT_NODE, &serde_json::to_string(&stub.shelf.endorsement)?)?;
-        Ok(stub)
+        let stub = Self { store: Store::open()?, volume, shelf, powered: None };
+        stub.announce().map(|()| stub)
+    }
+
+    fn announce(&self) -> Result<()> {
+        self.note()?;
+        Ok(self.store.write(ENDORSEMENT_NODE, &serde_json::to_string(&self.shelf.endorsement)?)?)
     }
 
     fn note(&self) -> Result<()> {
@@ -68,33 +75,69 @@ impl Stub {
         Ok(ssc_sd::note(&Note { volume: self.volume.clone(), text })?)
     }
 
-    pub fn serve(mut self) -> Result<Infallible> {
-        let (xen, mut events, mut powered) = (Xen::open()?, Events::of_traps()?, None);
+    pub fn serve(self) -> Result<Infallible> {
+        let (xen, mut events, mut device) = (Xen::open()?, Events::of_traps()?, None);
+        let shared = Arc::new(Mutex::new(self));
+        let for_domb = Arc::clone(&shared);
+        thread::spawn(move || {
+            transfer::serve(&for_domb)
+                .inspect_err(|error| eprintln!("no save is possible: {error:#}"))
+        });
         loop {
-            if !self.answer(&mut powered)? {
-                self.follow_boot(&xen, &mut powered)?;
-                self.answer(&mut powered)?;
+            let mut stub = lock(&shared);
+            if !stub.answer(device.as_mut())? {
+                device = stub.follow_boot()?.map(|domid| xen.memory_of(domid.0)).transpose()?;
+                stub.answer(device.as_mut())?;
             }
+            drop(stub);
             events.acknowledge()?;
         }
     }
 
-    /// Only domB's word resets the PCRs.
-    fn follow_boot<'x>(&self, xen: &'x Xen, powered: &mut Option<Powered<'x>>) -> Result<()> {
-        let Some(text) = self.store.read(BOOT_NODE)? else { return Ok(()) };
-        let boot: Boot = serde_json::from_str(&text)?;
-        if powered.as_ref().is_none_or(|old| old.boot != boot) {
-            *powered = None;
-            let tpm = Tpm::power_on(Path::new(FOLDER), &self.shelf.state, &boot.events)?;
-            let device = xen.memory_of(boot.domid.0)?;
-            *powered = Some(Powered { boot, device, crb: Crb::default(), tpm });
+    /// Only domB's word resets the PCRs. Returns the guest's present domain.
+    fn follow_boot(&mut self) -> Result<Option<DomId>> {
+        let Some(text) = self.store.read(BOOT_NODE)? else { return Ok(None) };
+        let Boot { domid, serial, events } = serde_json::from_str(&text)?;
+        if self.powered.as_ref().is_none_or(|old| old.serial != serial) {
+            self.powered = None;
+            let tpm = Tpm::power_on(Path::new(FOLDER), &self.shelf.state, &events)?;
+            self.powered = Some(Powered { serial, crb: Crb::default(), tpm });
         }
-        Ok(())
+        Ok(Some(domid))
     }
 
-    /// Returns whether that boot's guest was waiting. Xen refuses once it has gone.
-    fn answer(&mut self, powered: &mut Option<Powered>) -> Result<bool> {
-        let Some(Powered { device, crb, tpm, .. }) = powered else { return Ok(false) };
+    pub fn export(&mut self) -> Result<Snapshot> {
+        self.follow_boot()?;
+        let tpm = &mut self.powered.as_mut().context("the vTPM has no guest")?.tpm;
+        let (volatile, permanent) = (tpm.volatile_state()?, tpm.state()?);
+        self.shelf.store(permanent.clone())?;
+        self.note()?;
+        Ok(Snapshot { endorsement: self.shelf.endorsement.clone(), permanent, volatile })
+    }
+
+    pub fn import(&mut self, snapshot: Snapshot, serial: Nonce, force: bool) -> Result<()> {
+        let Snapshot { endorsement, permanent, volatile } = snapshot;
+        ensure!(
+            self.powered.is_none() && self.store.read(BOOT_NODE)?.is_none(),
+            "the vTPM has a guest already"
+        );
+        ensure!(
+            force || self.shelf.is_new || self.shelf.state == permanent,
+            "the vTPM has been used since the save, and would lose all that it has stored since; `ssc \
+             restore --force` goes on regardless"
+        );
+        let tpm = Tpm::resume(Path::new(FOLDER), &permanent, &volatile)?;
+        self.shelf.endorsement = endorsement;
+        self.shelf.store(permanent)?;
+        self.powered = Some(Powered { serial, crb: Crb::default(), tpm });
+        self.announce()
+    }
+
+    /// Returns whether the guest in that domain was waiting. Xen refuses once it has gone.
+    fn answer(&mut self, device: Option<&mut GuestMemory>) -> Result<bool> {
+        let (Some(device), Some(Powered { crb, tpm, .. })) = (device, &mut self.powered) else {
+            return Ok(false);
+        };
         let (mut written, mut buffer) = ([0; size_of::<Registers>()], [0; MAX_MESSAGE]);
         let Ok(true) = device.read_device(0, &mut written) else { return Ok(false) };
         let (starts, registers) = crb.step(&written);

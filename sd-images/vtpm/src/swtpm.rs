@@ -18,12 +18,18 @@ const SESSIONS: [u8; 2] = [0x80, 2];
 const EMPTY_PASSWORD: [u8; 13] = [0, 0, 0, 9, 0x40, 0, 0, 9, 0, 0, 0, 0, 0];
 const STARTUP: u32 = 0x144;
 const SHUTDOWN: u32 = 0x145;
+const GET_TEST_RESULT: u32 = 0x17c;
+const PERMANENT: &str = "tpm2-00.permall";
+const VOLATILE: &str = "tpm2-00.volatilestate";
+/// On the control channel.
+const STORE_VOLATILE: u32 = 10;
 const CLEAR: [u8; 2] = [0, 0];
 
 pub struct Swtpm {
     process: Child,
     socket: UnixStream,
-    state_file: PathBuf,
+    control: UnixStream,
+    folder: PathBuf,
 }
 
 /// The message at the start of `bytes`. swtpm takes other tags as a choice of locality.
@@ -52,22 +58,40 @@ pub fn encode(code: u32, handles: &[u32], parameters: &[u8]) -> Vec<u8> {
 impl Swtpm {
     /// With no `state`, it makes new seeds.
     pub fn start(folder: &Path, state: Option<&[u8]>) -> Result<Self> {
+        let mut tpm = Self::spawn(folder, state.map(|state| (PERMANENT, state)))?;
+        tpm.run(STARTUP, &[], &CLEAR).map(|_| tpm)
+    }
+
+    pub fn resume(folder: &Path, state: &[u8], volatile: &[u8]) -> Result<Self> {
+        let mut tpm = Self::spawn(folder, [(PERMANENT, state), (VOLATILE, volatile)])?;
+        let result = tpm.run(GET_TEST_RESULT, &[], &[]);
+        ensure!(
+            result.is_ok_and(|said| said.ends_with(&[0; 4])),
+            "swtpm does not take the saved state"
+        );
+        Ok(tpm)
+    }
+
+    fn spawn<'f>(
+        folder: &Path,
+        files: impl IntoIterator<Item = (&'f str, &'f [u8])>,
+    ) -> Result<Self> {
         let _ = fs::remove_dir_all(folder);
         fs::create_dir_all(folder)?;
-        let state_file = folder.join("tpm2-00.permall");
-        state.iter().try_for_each(|state| fs::write(&state_file, state))?;
-        let (socket, its_end) = UnixStream::pair()?;
-        fcntl_setfd(&its_end, FdFlags::empty())?;
+        files.into_iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?;
+        let ((socket, its_socket), (control, its_control)) =
+            (UnixStream::pair()?, UnixStream::pair()?);
+        [&its_socket, &its_control]
+            .iter()
+            .try_for_each(|end| fcntl_setfd(end, FdFlags::empty()))?;
         let process = Command::new("swtpm")
             .args(["socket", "--tpm2", "--flags", "not-need-init", "--tpmstate"])
             .arg(format!("dir={}", folder.display()))
-            .args(["--fd", &its_end.as_raw_fd().to_string()])
+            .args(["--fd", &its_socket.as_raw_fd().to_string()])
+            .args(["--ctrl", &format!("type=unixio,clientfd={}", its_control.as_raw_fd())])
             .spawn()
             .context("cannot run swtpm")?;
-        drop(its_end);
-        let mut tpm = Self { process, socket, state_file };
-        tpm.run(STARTUP, &[], &CLEAR)?;
-        Ok(tpm)
+        Ok(Self { process, socket, control, folder: folder.into() })
     }
 
     pub fn exchange(&mut self, command: &[u8]) -> Result<Vec<u8>> {
@@ -94,7 +118,15 @@ impl Swtpm {
     }
 
     pub fn state(&self) -> io::Result<Vec<u8>> {
-        fs::read(&self.state_file)
+        fs::read(self.folder.join(PERMANENT))
+    }
+
+    pub fn volatile_state(&mut self) -> Result<Vec<u8>> {
+        let mut result = [0; 4];
+        self.control.write_all(&STORE_VOLATILE.to_be_bytes())?;
+        self.control.read_exact(&mut result)?;
+        ensure!(result == [0; 4], "swtpm cannot store its volatile state");
+        Ok(fs::read(self.folder.join(VOLATILE))?)
     }
 }
 

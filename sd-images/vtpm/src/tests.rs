@@ -50,7 +50,8 @@ fn a_crash_leaves_the_old_state_or_the_new() {
         let made = || Ok((Endorsement { rsa: vec![1], ecc: vec![2] }, b"old".into()));
         let mut shelf = Shelf::open(Disk { bytes: vec![0; 1 << 20], writes }, made).unwrap();
         assert_eq!(shelf.store(b"new".into()).is_ok(), kept == b"new");
-        assert_eq!(reopen(&shelf.device).unwrap().state, kept);
+        let Shelf { state, is_new, .. } = reopen(&shelf.device).unwrap();
+        assert_eq!((&state[..], is_new), (&kept[..], kept == b"old"));
     }
 }
 
@@ -108,4 +109,17 @@ fn a_guest_finds_its_measurement_and_no_lockout_but_by_wrong_guesses() {
     }
     assert_ne!(code(&tpm.execute(&write(INDEX + 1)).unwrap()), 0);
     assert_eq!(failures(&tpm.state().unwrap()), 1);
+}
+
+#[test]
+fn a_resumed_tpm_keeps_its_pcrs_and_a_damaged_one_is_refused() {
+    let temporary = tempfile::tempdir().unwrap();
+    let (folder, events) = (temporary.path(), events(Digest([1; 32]), None, ""));
+    let mut tpm = Tpm::power_on(folder, &manufacture(folder).unwrap().1, &events).unwrap();
+    let (volatile, state) = (tpm.volatile_state().unwrap(), tpm.state().unwrap());
+    drop(tpm);
+    let pcr_4 = encode(0x17e, &[], &bytes("00000001 000b 03100000"));
+    let read = Tpm::resume(folder, &state, &volatile).unwrap().execute(&pcr_4).unwrap();
+    assert!(read.ends_with(&Digest::of(&[[0; 32], [1; 32]].concat()).0));
+    assert!(Tpm::resume(folder, &state, &volatile[..100]).is_err());
 }

@@ -68,6 +68,15 @@ impl Tpm {
         Ok(Self(tpm))
     }
 
+    /// As it was, with its PCRs, sessions and loaded keys.
+    pub fn resume(folder: &Path, state: &[u8], volatile: &[u8]) -> Result<Self> {
+        Swtpm::resume(folder, state, volatile).map(Self)
+    }
+
+    pub fn volatile_state(&mut self) -> Result<Vec<u8>> {
+        self.0.volatile_state()
+    }
+
     /// Store the state before the guest has the response.
     pub fn execute(&mut self, buffer: &[u8]) -> Result<Vec<u8>> {
         let Some(command) = swtpm::message(buffer) else {

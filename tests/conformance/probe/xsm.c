@@ -78,6 +78,9 @@ ROW(XEN_SSC_trap, "/mutual", ANY)
 /* Ends the holder's post. */
 ROW(XEN_SSC_trap, "/named", ANY) { rights(grant); return UNDOING(trap(holder, 0), rights(revoke)); }
 SSC(posts)
+SSC(resume)
+/* These frames hold no RAM, so nothing would be copied. */
+SSC(gather, .u.gather = { (uintptr_t)data, 1UL << 30 })
 SSC(event, .u.fetch = { (uintptr_t)data, XEN_SSC_NO_VCPU })
 
 #define device(flags) ssc(device, .u.device = { (uintptr_t)data, 0, 8, flags })

@@ -5,9 +5,11 @@ const LIBRARIES: &str =
 
 fn main() {
     let public = "../../../xen/include/public";
-    cc::Build::new().file("src/shim.c").include(public).warnings_into_errors(true).compile("shim");
-    println!("cargo::rerun-if-changed=src/shim.c");
-    println!("cargo::rerun-if-changed={public}");
+    let files = ["src/shim.c", "src/records.c"];
+    cc::Build::new().files(files).include(public).warnings_into_errors(true).compile("shim");
+    for path in files.into_iter().chain([public]) {
+        println!("cargo::rerun-if-changed={path}");
+    }
 
     // When libxenvchan fails to open a channel, it frees pointers that it never set. Giving it
     // zeroed memory mends that, and lets us keep Debian's build of it.

@@ -1,6 +1,7 @@
 //! Finishes the backends of a domain that domB has built, and takes them apart afterwards.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use crate::agent::Agent;
 use crate::ledger::{Attachment, Domain, Ledger};
 use crate::loopdev::Loop;
 use crate::network::{self, Network, Plan};
+use crate::storage;
 use crate::sync::{comes_true, lock};
 
 /// blkback lets go of a device a moment after its xenstore nodes have gone.
@@ -77,6 +79,9 @@ impl Agent {
             return Ok(held.device.clone());
         }
         let path = lock(&self.ledger).folder(tenant)?.path(&volume);
+        if writable {
+            storage::unstamp(&File::open(&path)?)?;
+        }
         let device = Loop::attach(&path, writable)?;
         let attachment = Attachment { domid, tenant, volume, writable, device: device.clone() };
         let noted = lock(&self.ledger).note_attachment(attachment);

@@ -83,6 +83,24 @@ impl Agent {
         })
     }
 
+    fn open_domb(&self) -> Result<UnixStream, Fault> {
+        self.open_stream(self.machine.domb()).ok_or_else(|| {
+            Fault::new(Cause::Unreachable, "the host's link to domB is down; try again")
+        })
+    }
+
+    /// Leaves all that follows the request to domB and the caller.
+    pub(crate) fn relay_to_domb(
+        &self,
+        id: RequestId,
+        op: FromNode,
+        caller: &UnixStream,
+    ) -> Result<(), Fault> {
+        let mut domb = self.open_domb()?;
+        wire::send(&mut domb, &wire::Call { version: wire::VERSION, id, op })?;
+        Ok(ssc_link::splice(caller.try_clone()?, domb)?)
+    }
+
     pub(crate) fn ask_domb<T: DeserializeOwned>(
         &self,
         id: RequestId,
@@ -92,13 +110,12 @@ impl Agent {
             FromNode::Info | FromNode::List | FromNode::Challenge { .. } => ANSWER,
             FromNode::Agreements | FromNode::Report { .. } => ANSWER,
             FromNode::Open { .. } | FromNode::Evict { .. } | FromNode::ReleaseMtsd { .. } => WORK,
+            FromNode::Park { .. } | FromNode::Resume { .. } => WORK,
             FromNode::Drain { grace_seconds } => {
                 WORK + Duration::from_secs((*grace_seconds).into())
             }
         };
-        let mut stream = self.open_stream(self.machine.domb()).ok_or_else(|| {
-            Fault::new(Cause::Unreachable, "the host's link to domB is down; try again")
-        })?;
+        let mut stream = self.open_domb()?;
         stream.set_read_timeout(Some(patience))?;
         stream.set_write_timeout(Some(patience))?;
         wire::call(&mut stream, id, request)

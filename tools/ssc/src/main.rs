@@ -20,10 +20,10 @@ use anyhow::Result;
 use clap::Parser;
 use ssc_proto::tenant::{Request, VmOp};
 
-use cli::{Cli, Command, ProgramCommand, SdCommand, TrustCommand};
+use cli::{Cli, Command, ProgramCommand, SaveCommand, SdCommand, TrustCommand};
 use commands::{
     admin, alerts, apply, attest, check, console, create, delete, dump, graph, identity, key, list,
-    login, mtsd, rights, sd, top, vm, volume,
+    login, mtsd, restore, rights, save, sd, top, vm, volume,
 };
 use home::Home;
 use host::Udom0;
@@ -93,6 +93,11 @@ fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
         Command::DumpCore { target, file, replace } => {
             dump::dump_core(&udom0()?, target.vm, &file, replace)
         }
+        Command::Save(SaveCommand::Save { target, file, keep_running, replace }) => {
+            save::save(&udom0()?, target.vm, &file, keep_running, replace)
+        }
+        Command::Save(SaveCommand::Restore(asked)) => restore::restore(&udom0()?, &asked),
+        Command::Save(SaveCommand::Verify { file, style }) => save::verify(&home()?, &file, style),
         Command::Grant { pair, rights } => rights::grant(&udom0()?, pair, &rights),
         Command::Revoke { pair, rights } => rights::revoke(&udom0()?, pair, &rights),
         Command::Grants(style) => rights::list(&udom0()?, style),

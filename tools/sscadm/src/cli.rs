@@ -66,6 +66,16 @@ pub enum Command {
     /// Destroy a tenant's domain at once; its volumes are kept
     #[command(after_help = example!("evict 5"))]
     Evict(Target),
+    /// Park a VM in a file that you cannot read, if its tenant allows, and free its memory
+    #[command(after_help = example!("save 5 /var/tmp/5.save"))]
+    Save {
+        #[command(flatten)]
+        target: Target,
+        file: PathBuf,
+    },
+    /// Resume a parked VM; this works once, and only until the host reboots
+    #[command(after_help = example!("restore /var/tmp/5.save"))]
+    Restore { file: PathBuf },
     /// Say who may use this host, and how much of it
     #[command(subcommand, after_help = example!("tenant add alice alice.pub"))]
     Tenant(TenantCommand),

@@ -2,6 +2,7 @@
 
 mod cli;
 mod mtsd;
+mod parking;
 mod show;
 mod top;
 
@@ -47,6 +48,8 @@ fn run(command: Command) -> Result<()> {
         Command::Pause(target) => ask(Request::Pause { domid: DomId(target.id) }),
         Command::Unpause(target) => ask(Request::Unpause { domid: DomId(target.id) }),
         Command::Evict(target) => ask(Request::Evict { domid: DomId(target.id) }),
+        Command::Save { target, file } => parking::save(DomId(target.id), &file),
+        Command::Restore { file } => parking::restore(&file),
         Command::Mtsd(command) => mtsd::run(command),
         Command::Tenant(command) => tenant(command),
         Command::Host(HostCommand::Init { bridge, storage, pool }) => {

@@ -220,6 +220,24 @@ struct xen_ssc_device {
 };
 
 /*
+ * For domB, on a UdomU that has suspended itself: survey 64 frames, and copy
+ * those that are its own RAM and not all zero.  Bit n is frame @first + n.
+ */
+#define XEN_SSC_gather 0x5353430d
+#define XEN_SSC_GATHER_FRAMES 64
+struct xen_ssc_gather {
+    uint64_t buffer;        /* The caller's.  The pages are packed, in order. */
+    uint64_t first;
+    /* OUT */
+    uint64_t ram;
+    uint64_t copied;
+    uint64_t next;          /* No later frame below this one is RAM. */
+};
+
+/* Likewise: let it run on, and tell it that the suspension was cancelled. */
+#define XEN_SSC_resume 0x5353430e
+
+/*
  * HVM_PARAM_MONITOR_RING_PFN of every UdomU.  It is not in the guest's memory:
  * a monitor that maps it gets a page of Xen's, which the guest cannot reach.
  */
@@ -240,6 +258,7 @@ struct xen_ssc_op {
         struct xen_ssc_posts posts;
         struct xen_ssc_fetch fetch;
         struct xen_ssc_device device;
+        struct xen_ssc_gather gather;
         uint8_t size[56];
     } u;
 };

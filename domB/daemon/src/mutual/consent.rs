@@ -207,7 +207,8 @@ fn restart(
 
 fn start(host: &'static Host, id: RequestId, tenant: &Tenant, image: Image) -> Result<(), Fault> {
     let vm = change(tenant, image, |its| Arc::clone(&its.vm));
-    (host.xen.unpause(vm.start(host, id)?)).inspect_err(|_| vm.signal.stop(Stop::ByTenant))?;
+    (host.xen.unpause(vm.start(host, id, None)?))
+        .inspect_err(|_| vm.signal.stop(Stop::ByTenant))?;
     await_service(tenant, image)
 }
 

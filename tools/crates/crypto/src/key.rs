@@ -1,6 +1,5 @@
 //! Ed25519 keys.
 
-use openssl::hash::MessageDigest;
 use openssl::pkey::{Id, PKey, Private};
 use openssl::sign::{Signer, Verifier};
 
@@ -54,13 +53,7 @@ impl SecretKey {
 
     /// A value that only this key's holder can compute: HMAC-SHA-256 of a purpose and a context.
     pub fn derive(&self, purpose: &'static str, context: &[u8]) -> [u8; 32] {
-        let mac = || {
-            let secret = PKey::hmac(&self.0.raw_private_key()?)?;
-            let message = [b"ssc derive\0", purpose.as_bytes(), b"\0", context].concat();
-            Signer::new(MessageDigest::sha256(), &secret)?.sign_oneshot_to_vec(&message)
-        };
-        let mac = mac().expect(WELL_FORMED);
-        mac.try_into().expect("SHA-256 has 32 bytes")
+        crate::symmetric::derive(&self.0.raw_private_key().expect(WELL_FORMED), purpose, context)
     }
 
     pub(crate) fn sign(&self, message: &[u8]) -> Vec<u8> {

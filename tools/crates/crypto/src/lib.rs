@@ -4,9 +4,11 @@ mod bytes;
 mod cipher;
 mod key;
 mod signed;
+mod symmetric;
 pub mod tls;
 
 pub use bytes::{Digest, Hasher, Nonce, random};
 pub use cipher::{ImageKey, Keystream};
 pub use key::{KeyError, PublicKey, SecretKey};
 pub use signed::{SignatureError, Signed, Statement};
+pub use symmetric::{Gcm, SymmetricKey, TAG};

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
-use ssc_crypto::{Digest, PublicKey};
+use ssc_crypto::{Digest, Nonce, PublicKey};
 
 use crate::mtsd::{Image, Manifest, Stage};
 use crate::tenant::{Account, State};
@@ -44,6 +44,13 @@ pub enum Request {
     },
     Evict {
         domid: DomId,
+    },
+    /// These two go on as in [`domb::FromNode`].
+    Park {
+        domid: DomId,
+    },
+    Resume {
+        save: Nonce,
     },
     /// Replies `Vec<Tenant>`.
     Tenants,

@@ -26,6 +26,10 @@ pub enum FromNode {
     },
     /// Destroys a VM or a Udom0. Replies `()` once it has been released.
     Evict { domid: DomId },
+    /// Saves a VM, as [`crate::save`] says, if its tenant allows.
+    Park { domid: DomId },
+    /// Restores and runs the VM that is parked in this save. The last reply is its [`DomId`].
+    Resume { save: Nonce },
     /// Asks every VM to power off, and evicts what is left after the grace. No domain is built
     /// again in this boot. Replies `()`.
     Drain { grace_seconds: u32 },

@@ -36,6 +36,8 @@ pub enum Cause {
     BadConfig,
     /// An MTSD's manifest forbids it, or there is no such offer.
     Mtsd,
+    /// A save is damaged or stale, or the VM cannot be saved.
+    Save,
     /// A connection broke or timed out.
     Unreachable,
     Internal,

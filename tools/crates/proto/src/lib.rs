@@ -25,6 +25,7 @@ pub mod mtsd;
 mod names;
 pub mod node;
 mod rights;
+pub mod save;
 pub mod sd;
 pub mod spec;
 pub mod tenant;

@@ -1,7 +1,7 @@
 //! What the node agent answers on its links to domB and to each Udom0.
 
 use serde::{Deserialize, Serialize};
-use ssc_crypto::Digest;
+use ssc_crypto::{Digest, Nonce};
 
 use crate::domb::Role;
 use crate::mtsd::Image;
@@ -24,6 +24,13 @@ pub enum FromDomb {
     Replug { domid: DomId, sd: DomId },
     /// The domain and its xenstore nodes are gone. It may never have been admitted. Replies `()`.
     Release { domid: DomId },
+    /// Replies a `Nonce` for each of its disks, which stays the same until the volume is next
+    /// given to a writer.
+    Stamps { domid: DomId },
+    /// It goes on writing to its disks. Replies `()`.
+    Unstamp { domid: DomId },
+    /// It never ran, so its disks get back the stamps that they had. Replies `()`.
+    Restamp { domid: DomId, stamps: Vec<Nonce> },
     /// Replies the file's size, a `u64`. Its raw bytes follow.
     Fetch(File),
     /// A cached image failed its check: drop it, so that the tenant can send it again. Replies `()`.
@@ -114,6 +121,8 @@ pub enum Action {
     Shutdown,
     Reboot,
     Destroy,
+    Save,
+    Restore,
     /// A VM stopped by itself.
     Stop,
     Restart,
@@ -134,6 +143,8 @@ pub enum Action {
     OperatorPause,
     OperatorUnpause,
     Evict,
+    Park,
+    Resume,
     Sched,
     TenantAdd,
     TenantSet,
@@ -162,6 +173,8 @@ impl From<&VmOp> for Action {
             VmOp::Shutdown { .. } => Self::Shutdown,
             VmOp::Reboot { .. } => Self::Reboot,
             VmOp::Destroy { .. } => Self::Destroy,
+            VmOp::Save { .. } => Self::Save,
+            VmOp::Restore { .. } => Self::Restore,
             VmOp::Logout => Self::Logout,
             VmOp::Mtsd(_) => Self::Mtsd,
         }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use ssc_crypto::{Digest, ImageKey, Nonce, Statement};
 
 use crate::domb::Role;
+use crate::save::SaveKey;
 use crate::units::format_size;
 use crate::{Cause, DomId, Fault, Mac, Name, TenantId, Vdev, vtpm};
 
@@ -38,6 +39,9 @@ pub struct Spec {
     /// Its stub, which [`vtpm::stub_of`] names, must be running.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub vtpm: bool,
+    /// With it, the operator may park the VM.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parking: Option<SaveKey>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,6 +149,7 @@ impl Spec {
             on_crash: on_any_end,
             on_watchdog: on_any_end,
             vtpm: false,
+            parking: None,
         }
     }
 
@@ -261,6 +266,11 @@ pub struct Measurement {
     /// The keys of its vTPM, whose PCRs start with [`vtpm::events`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vtpm: Option<vtpm::Endorsement>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub parkable: bool,
+    /// The save that its memory came from. The images are then those that the save names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored: Option<Nonce>,
 }
 
 impl Statement for Measurement {

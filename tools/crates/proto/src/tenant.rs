@@ -4,10 +4,11 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
-use ssc_crypto::{Digest, Nonce, Signed};
+use ssc_crypto::{Digest, Nonce, Signed, SymmetricKey};
 
 use crate::administrators::Administrators;
 use crate::domb::Role;
+use crate::save::SaveKey;
 use crate::sd::Parcel;
 use crate::spec::{Disk, Spec, Vif};
 use crate::{DomId, Fault, Mac, Name, Rights};
@@ -117,6 +118,11 @@ pub enum VmOp {
     Reboot { name: Name },
     /// Ends a VM at once, or forgets a dead one. Replies `()`.
     Destroy { name: Name },
+    /// As [`crate::save`] says. The VM is then destroyed, unless it is to `keep_running`.
+    Save { name: Name, key: SaveKey, keep_running: bool },
+    /// As [`crate::save`] says, with the key of that one stream. The last reply is a `Restored`,
+    /// and the VM is paused as after `Create`. Unless `unmonitored`, it waits for its monitors.
+    Restore { key: SymmetricKey, nonce: Nonce, force: bool, unmonitored: bool },
     /// Replies whether Udom0 now stops, as it does when the tenant has no VM left running.
     Logout,
     /// About the operator's offers.
@@ -162,6 +168,9 @@ pub enum State {
     Paused,
     PausedByOperator,
     PausedBySd,
+    Saving,
+    /// In a save of the operator's.
+    Parked,
     Stopping,
     Dead,
 }
@@ -186,7 +195,7 @@ pub enum Death {
     Rebooted,
     Crashed,
     Watchdog,
-    /// It suspended itself or asked for a soft reset, from which nothing here resumes it.
+    /// It suspended itself unasked, or asked for a soft reset, from which nothing here resumes it.
     Unsupported,
     /// It kept stopping within seconds of each restart.
     RestartLoop,

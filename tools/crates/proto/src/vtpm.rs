@@ -1,4 +1,4 @@
-//! What domB and a vTPM's stub tell each other, in the stub's xenstore.
+//! What domB and a vTPM's stub tell each other: in the stub's xenstore, and for a save on a link.
 
 use serde::{Deserialize, Serialize};
 use ssc_crypto::{Digest, Nonce};
@@ -11,6 +11,18 @@ pub const IMAGE: &str = "vtpm";
 pub const BOOT_NODE: &str = "boot";
 /// The stub keeps its [`Endorsement`] here.
 pub const ENDORSEMENT_NODE: &str = "data/endorsement";
+
+pub const MAX_STATE: usize = 512 << 10;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Request {
+    /// Replies `()`, and then one frame: the TPM's whole state.
+    Export,
+    /// To a stub that has had no guest. Replies `()`. Such a frame follows, and a second `()`.
+    /// Without `force`, it overwrites no other state that a guest has used.
+    Import { serial: Nonce, force: bool },
+}
 
 pub fn stub_of(vm: &Name) -> Result<Name, Fault> {
     format!("{vm}-{IMAGE}").parse().map_err(|_| {
@@ -28,7 +40,7 @@ pub struct Endorsement {
     pub ecc: Vec<u8>,
 }
 
-/// Each new one is a power cycle of the TPM.
+/// Each new `serial` is a power cycle of the TPM.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Boot {
     pub domid: DomId,

@@ -81,7 +81,7 @@ impl<'x> Building<'x> {
         unsafe {
             check(ffi::xc_domain_max_vcpus(xen.0, domid, vcpus))?;
             check(ffi::xc_domain_set_tsc_info(xen.0, domid, TSC_NEVER_EMULATE, 0, 0, 0))?;
-            check(ffi::shim_default_cpuid(xen.0, new.domid))?;
+            check(ffi::shim_set_cpuid(xen.0, new.domid, std::ptr::null(), 0))?;
         }
         Ok(new)
     }
@@ -116,8 +116,9 @@ impl<'x> Building<'x> {
         check(unsafe { ffi::xc_domain_claim_pages(xc, domid, 0) }).map(drop)
     }
 
-    /// Takes superpages while the host has them, and single pages after that.
-    fn populate_frames(&self, mut frames: Range<u64>) -> io::Result<()> {
+    /// Takes superpages while the host has them, and single pages after that. None of the frames
+    /// may have memory yet.
+    pub fn populate_frames(&self, mut frames: Range<u64>) -> io::Result<()> {
         let aligned = frames.start % (1 << SUPERPAGE_ORDER) == 0;
         for order in [SUPERPAGE_ORDER, 0].into_iter().skip(usize::from(!aligned)) {
             loop {
@@ -138,6 +139,32 @@ impl<'x> Building<'x> {
             }
         }
         if frames.is_empty() { Ok(()) } else { Err(io::ErrorKind::OutOfMemory.into()) }
+    }
+
+    /// Each of the frames must have memory.
+    pub fn depopulate(&mut self, mut frames: Vec<u64>) -> io::Result<()> {
+        let (xc, domid, count) = (self.xen.0, self.domid.into(), frames.len() as u64);
+        // SAFETY: the handle is open, and the pointer and length are those of one vector.
+        let done = check(unsafe {
+            ffi::xc_domain_decrease_reservation(xc, domid, count, 0, frames.as_mut_ptr())
+        })?;
+        if u64::from(done) == count { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
+    }
+
+    /// Narrows what its CPUs offer. Comes before `set_vcpus`.
+    pub fn set_features(&mut self, features: &[u32]) -> io::Result<()> {
+        let (words, count) = (features.as_ptr(), features.len() as u32);
+        // SAFETY: the handle is open, and the pointer and length are those of one slice.
+        check(unsafe { ffi::shim_set_cpuid(self.xen.0, self.domid, words, count) }).map(drop)
+    }
+
+    /// Takes what [`Xen::vcpus`] gave.
+    pub fn set_vcpus(&mut self, context: &[u8]) -> io::Result<()> {
+        let mut own = crate::saving::of_vcpus(context)?;
+        let (bytes, size) = (own.as_mut_ptr(), own.len() as u32);
+        // SAFETY: the handle is open, and the pointer and length are those of one vector.
+        check(unsafe { ffi::xc_domain_hvm_setcontext(self.xen.0, self.domid.into(), bytes, size) })
+            .map(drop)
     }
 
     /// Copies bytes to a guest-physical address. Xen does the copy: nothing is ever mapped.

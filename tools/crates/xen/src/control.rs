@@ -51,6 +51,7 @@ pub struct Share {
 pub enum Shutdown {
     Poweroff,
     Reboot,
+    Suspend,
     Crash,
     Watchdog,
     Other,
@@ -90,6 +91,7 @@ impl Xen {
         let shutdown = (stopped != 0).then_some(match reason {
             0 => Shutdown::Poweroff,
             1 => Shutdown::Reboot,
+            2 => Shutdown::Suspend,
             3 => Shutdown::Crash,
             4 => Shutdown::Watchdog,
             _ => Shutdown::Other,

@@ -45,7 +45,19 @@ unsafe extern "C" {
         maps: u32,
         events: u32,
     ) -> c_int;
-    pub fn shim_default_cpuid(xc: Handle, domid: u16) -> c_int;
+    pub fn shim_set_cpuid(xc: Handle, domid: u16, features: *const u32, words: c_uint) -> c_int;
+    pub fn shim_default_features(xc: Handle, features: *mut u32, words: u32) -> c_int;
+    pub safe fn shim_feature_name(bit: usize) -> *const c_char;
+    pub fn shim_gather(
+        xc: Handle,
+        vm: u16,
+        first: u64,
+        pinned: *mut u8,
+        size: usize,
+        out: &mut [u64; 3],
+    ) -> c_int;
+    pub fn shim_check_record(kind: u16, record: *mut u8, length: usize) -> c_int;
+    pub fn shim_resume(xc: Handle, vm: u16) -> c_int;
     pub fn shim_domain_info(xc: Handle, domid: u16, out: &mut [u64; 4]) -> c_int;
     pub fn shim_host_info(xc: Handle, out: &mut [u64; 3]) -> c_int;
     pub fn shim_set_entry(xc: Handle, domid: u16, entry: u32, start_info: u32) -> c_int;
@@ -79,6 +91,15 @@ unsafe extern "C" {
         flags: c_uint,
         frames: *mut u64,
     ) -> c_int;
+    pub fn xc_domain_decrease_reservation(
+        xc: Handle,
+        domid: u32,
+        extents: c_ulong,
+        order: c_uint,
+        frames: *mut u64,
+    ) -> c_int;
+    pub fn xc_domain_hvm_getcontext(xc: Handle, domid: u32, context: *mut u8, size: u32) -> c_int;
+    pub fn xc_domain_hvm_setcontext(xc: Handle, domid: u32, context: *mut u8, size: u32) -> c_int;
     pub fn xc_domain_add_to_physmap(
         xc: Handle,
         d: u32,
@@ -131,6 +152,7 @@ unsafe extern "C" {
         n: &mut c_uint,
     ) -> *mut *const c_char;
     pub fn xs_introduce_domain(xs: Handle, domid: c_uint, frame: c_ulong, port: c_uint) -> bool;
+    pub fn xs_resume_domain(xs: Handle, domid: c_uint) -> bool;
     pub fn xs_release_domain(xs: Handle, domid: c_uint) -> bool;
 
     pub fn libxenvchan_server_init(

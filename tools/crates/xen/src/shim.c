@@ -180,6 +180,30 @@ int shim_device(xc_interface *xch, uint16_t vm, uint32_t flags, uint32_t offset,
     return ssc_op(xch, &op) ?: !!op.u.device.waiting;
 }
 
+int shim_gather(xc_interface *xch, uint16_t vm, uint64_t first, void *pinned,
+                size_t size, uint64_t out[3])
+{
+    struct xen_ssc_op op = {
+        .cmd = XEN_SSC_gather, .domid = vm, .u.gather = { (uintptr_t)pinned, first },
+    };
+    int rc;
+
+    assert(size == XEN_SSC_GATHER_FRAMES * XC_PAGE_SIZE);
+    rc = ssc_op(xch, &op);
+    out[0] = op.u.gather.ram;
+    out[1] = op.u.gather.copied;
+    out[2] = op.u.gather.next;
+
+    return rc;
+}
+
+int shim_resume(xc_interface *xch, uint16_t vm)
+{
+    struct xen_ssc_op op = { .cmd = XEN_SSC_resume, .domid = vm };
+
+    return ssc_op(xch, &op);
+}
+
 /* The first address from @from on that holds no RAM, and the next that may. */
 int shim_find_hole(xc_interface *xch, uint16_t vm, uint64_t from,
                    uint64_t out[2])
@@ -260,15 +284,35 @@ int shim_create(xc_interface *xch, uint32_t domid, uint32_t vcpus,
     return xc_domain_create(xch, &domid, &config) ? -1 : (int)domid;
 }
 
-int shim_default_cpuid(xc_interface *xch, uint16_t domid)
+/* With no @words, it gets Xen's default features. */
+int shim_set_cpuid(xc_interface *xch, uint16_t domid, const uint32_t *features,
+                   unsigned int words)
 {
-    int rc = xc_cpuid_apply_policy(xch, domid, false, NULL, 0, true, false,
-                                   false, NULL, NULL);
+    int rc = xc_cpuid_apply_policy(xch, domid, false, words ? features : NULL,
+                                   words, true, false, false, NULL, NULL);
 
     if ( rc < -1 )
         errno = -rc;
 
     return rc ? -1 : 0;
+}
+
+/* Returns how many words it wrote. */
+int shim_default_features(xc_interface *xch, uint32_t *features, uint32_t words)
+{
+    return xc_get_cpu_featureset(xch, XEN_SYSCTL_cpu_featureset_hvm, &words,
+                                 features) ? -1 : (int)words;
+}
+
+/* NULL if Xen has none. */
+const char *shim_feature_name(size_t bit)
+{
+    static const char *const names[] = {
+#define XEN_CPUFEATURE(name, value) [value] = #name,
+#include <xen/arch-x86/cpufeatureset.h>
+    };
+
+    return bit < sizeof(names) / sizeof(*names) ? names[bit] : NULL;
 }
 
 int shim_domain_info(xc_interface *xch, uint16_t domid, uint64_t out[4])

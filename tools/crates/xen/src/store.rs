@@ -143,6 +143,12 @@ impl Store {
         self.with(|xs| check_true(unsafe { ffi::xs_introduce_domain(xs, domid.into(), 0, port) }))
     }
 
+    /// So that xenstored reports the next time that the domain stops.
+    pub fn resume(&self, domid: u16) -> io::Result<()> {
+        // SAFETY: the handle is open.
+        self.with(|xs| check_true(unsafe { ffi::xs_resume_domain(xs, domid.into()) }))
+    }
+
     /// Has xenstored let go of a domain's ring, if it has it.
     pub fn release(&self, domid: u16) -> io::Result<()> {
         // SAFETY: the handle is open.

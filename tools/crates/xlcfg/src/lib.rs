@@ -50,6 +50,8 @@ pub struct Config {
     pub disks: Vec<Disk>,
     pub vifs: Vec<Vif>,
     pub vtpm: bool,
+    /// Whether the operator may save and restore it.
+    pub parkable: bool,
     /// `config`: a file or a folder for the service.
     pub service_config: Option<LocalFile>,
     pub on_poweroff: Action,
@@ -127,7 +129,8 @@ fn interpret(mut settings: Settings) -> Result<Config, Error> {
         boot,
         disks,
         vifs: vif::read_all(s)?,
-        vtpm: vtpm(s, role)?,
+        vtpm: switch(s, "vtpm", role, "have a vTPM")?,
+        parkable: switch(s, "parkable", role, "be parked")?,
         service_config: if has_image { service::config(s)? } else { None },
         on_poweroff: action(s, "on_poweroff", Action::Destroy)?,
         on_reboot: action(s, "on_reboot", Action::Restart)?,
@@ -137,16 +140,21 @@ fn interpret(mut settings: Settings) -> Result<Config, Error> {
     })
 }
 
-/// `xl`'s own `vtpm` is a list of backends, which is left unread.
-fn vtpm(settings: &mut Settings, role: Role) -> Result<bool, Error> {
-    let Some(given) = settings.text_if("vtpm", |_| true)? else { return Ok(false) };
+/// One for ordinary VMs. A list, as `xl`'s own `vtpm` is, is left unread.
+fn switch(
+    settings: &mut Settings,
+    key: &'static str,
+    role: Role,
+    gives: &str,
+) -> Result<bool, Error> {
+    let Some(given) = settings.text_if(key, |_| true)? else { return Ok(false) };
     match given.value.trim().to_ascii_lowercase().as_str() {
         "0" | "no" | "false" => Ok(false),
         "1" | "yes" | "true" if role == Role::UdomU => Ok(true),
         "1" | "yes" | "true" => {
-            Err(given.place.error("a service domain cannot have a vTPM: remove `vtpm`"))
+            Err(given.place.error(format!("a service domain cannot {gives}: remove `{key}`")))
         }
-        _ => Err(given.place.error(format!("`vtpm` cannot be {:?}: write 1 or 0", given.value))),
+        _ => Err(given.place.error(format!("`{key}` cannot be {:?}: write 1 or 0", given.value))),
     }
 }
 

@@ -293,4 +293,5 @@ fn a_vtpm_is_a_switch_and_xls_list_of_backends_is_not() {
     assert_remarks(&with("vtpm = [ 'backend=a' ]"), Level::Warning, &["write `vtpm = 1`"]);
     assert_refused("vtpm = 2", 5, "write 1 or 0");
     assert_refused("vtpm = 1; role = 'sd'", 5, "cannot have a vTPM");
+    assert_eq!(["parkable = 1", ""].map(|line| with(line).parkable), [true, false]);
 }

@@ -44,7 +44,7 @@ fn answer(agent: &Agent, mut stream: UnixStream) {
     finish(&mut stream, outcome);
 }
 
-/// None for a request that only reads.
+/// None for a request that only reads, or that domB records.
 fn describe(ledger: &Ledger, request: RequestId, op: &Request) -> Option<Attempt> {
     let attempt = |action, tenant, domid| {
         Some(Attempt { source: Source::Operator, request, tenant, action, domid })
@@ -58,6 +58,7 @@ fn describe(ledger: &Ledger, request: RequestId, op: &Request) -> Option<Attempt
     match op {
         Request::Info | Request::List | Request::Tenants | Request::Events { .. } => None,
         Request::Sample | Request::Shares { .. } => None,
+        Request::Park { .. } | Request::Resume { .. } => None,
         Request::Mtsd(MtsdOp::List | MtsdOp::Report { .. }) => None,
         Request::Mtsd(MtsdOp::Offer { tenant, .. }) => on_tenant(Action::MtsdOffer, named(tenant)),
         Request::Mtsd(MtsdOp::Release { tenant, .. }) => {
@@ -94,6 +95,12 @@ fn perform(agent: &Agent, id: RequestId, request: Request, stream: &mut UnixStre
         Request::Evict { domid } => {
             check_tenants_domain(agent, domid)?;
             done(agent.ask_domb(id, &FromNode::Evict { domid }))
+        }
+        Request::Park { domid } => {
+            agent.relay_to_domb(id, FromNode::Park { domid }, stream).map(|()| None)
+        }
+        Request::Resume { save } => {
+            agent.relay_to_domb(id, FromNode::Resume { save }, stream).map(|()| None)
         }
         Request::Tenants => {
             let ledger = lock(&agent.ledger);

@@ -34,6 +34,9 @@ pub fn answer(agent: &Arc<Agent>, mut stream: UnixStream) {
         FromDomb::Plug { domid } => done(agent.plug(domid)),
         FromDomb::Replug { domid, sd } => done(agent.replug(domid, sd)),
         FromDomb::Release { domid } => done(agent.release(domid)),
+        FromDomb::Stamps { domid } => agent.stamps(domid).and_then(value),
+        FromDomb::Unstamp { domid } => done(agent.unstamp(domid)),
+        FromDomb::Restamp { domid, stamps } => done(agent.restamp(domid, stamps)),
         FromDomb::Fetch(file) => open(agent, file).and_then(|file| send(file, &mut stream)),
         FromDomb::Discard { tenant, name } => done(agent.shelf(tenant).discard_image(name)),
         FromDomb::Record { tenant, event } => {

@@ -10,6 +10,7 @@ use ssc_proto::{Cause, Fault, Name, wire};
 
 use super::Shelf;
 use super::claims::{Item, Transfer};
+use super::stamps::unstamp;
 use super::volumes::next_data;
 use crate::sync::lock;
 
@@ -33,6 +34,9 @@ impl Shelf<'_> {
                 Transfer { tenant: self.tenant, item, incoming: writable.then_some(size) };
             (file, size, transfer.begin(&mut ledger, self.ledger))
         };
+        if writable {
+            unstamp(&file)?;
+        }
         wire::reply(peer, &size)?;
         let within = |offset: u64, length: usize| {
             let fits = length <= MAX_EXTENT && offset.saturating_add(length as u64) <= size;

@@ -10,6 +10,7 @@
 mod access;
 mod claims;
 mod images;
+mod stamps;
 #[cfg(test)]
 mod tests;
 mod volumes;
@@ -25,6 +26,7 @@ use ssc_proto::{Cause, Fault, Name, TenantId};
 use tempfile::NamedTempFile;
 
 pub use claims::Transfer;
+pub use stamps::unstamp;
 
 use crate::ledger::Ledger;
 use crate::stored::{self, Empty};

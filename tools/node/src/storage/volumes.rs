@@ -14,6 +14,7 @@ use ssc_proto::units::format_size;
 use ssc_proto::{Cause, Fault, Name, wire};
 
 use super::claims::{Item, Transfer};
+use super::stamps::unstamp;
 use super::{Shelf, entries, install};
 use crate::stored::sync_name;
 use crate::sync::lock;
@@ -138,7 +139,7 @@ impl Shelf<'_> {
         ledger.make_room(self.tenant, &Item::Volume(name.clone()), size)?;
         set_size(&file, size)?;
         drop(ledger);
-        Ok(file.sync_all()?)
+        Ok(unstamp(&file).and_then(|()| file.sync_all())?)
     }
 
     pub fn rename(self, from: &Name, to: &Name, origin: Option<Digest>) -> Result<(), Fault> {

@@ -3,6 +3,7 @@
 mod delegation;
 mod mtsd;
 mod program;
+mod save;
 mod volume;
 
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ pub use delegation::{AdminCommand, Pair, SdCommand};
 use delegation::{RIGHTS, rights};
 pub use mtsd::MtsdCommand;
 pub use program::{Drawing, ProgramCommand};
+pub use save::{Restore, SaveCommand};
 pub use volume::{Encryption, Export, KeyCommand, VolumeCommand};
 
 /// Runs your VMs on a host whose operator cannot read them
@@ -160,6 +162,8 @@ pub enum Command {
         #[arg(long, visible_alias = "force")]
         replace: bool,
     },
+    #[command(flatten)]
+    Save(SaveCommand),
     /// Give a service domain rights over a VM
     #[command(after_help = format!("{RIGHTS}\n\n{}", example("grant memscan web KERN_MEM VCPU")))]
     Grant {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use ssc_crypto::{Digest, Nonce, Signed};
 use ssc_proto::domb::Role;
-use ssc_proto::spec::Measurement;
+use ssc_proto::spec::{Disk, Measurement, Vif};
 use ssc_proto::tenant::{Request, VmOp};
 use ssc_proto::{Name, printable, vtpm};
 
@@ -122,7 +122,17 @@ fn show(vm: &Measurement) -> Result<()> {
         field("vTPM", format_args!("RSA endorsement key {}, by SHA-256", Digest::of(&keys.rsa)))?;
         first_pcrs(vm).iter().try_for_each(|(pcr, value)| field(&format!("PCR {pcr}"), value))?;
     }
-    for disk in &vm.disks {
+    if let Some(save) = vm.restored {
+        field("Restored", format_args!("from save {save:.16}, which names the images above"))?;
+    }
+    if vm.parkable {
+        field("Operator", "may park it")?;
+    }
+    show_devices(&vm.disks, &vm.vifs)
+}
+
+pub fn show_devices(disks: &[Disk], vifs: &[Vif]) -> Result<()> {
+    for disk in disks {
         let access = if disk.writable { "writable" } else { "read-only" };
         let (vdev, volume) = (disk.vdev, &disk.volume);
         let way = way(&disk.through);
@@ -131,7 +141,7 @@ fn show(vm: &Measurement) -> Result<()> {
             format_args!("{vdev}, volume {volume}{way}, {access} (contents not measured)"),
         )?;
     }
-    vm.vifs.iter().try_for_each(|vif| {
+    vifs.iter().try_for_each(|vif| {
         let network = vif.network.as_ref().map(|name| format!(" to the private network {name}"));
         field(
             "Vif",

@@ -178,6 +178,7 @@ fn describe(plan: &Plan) -> Value {
         "disks": disks.collect::<Vec<_>>(),
         "vifs": vifs.collect::<Vec<_>>(),
         "vtpm": config.vtpm,
+        "parkable": config.parkable,
         "on_poweroff": config.on_poweroff,
         "on_reboot": config.on_reboot,
         "on_crash": config.on_crash,

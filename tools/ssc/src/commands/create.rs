@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use ssc_crypto::Nonce;
+use ssc_crypto::{Nonce, Signed};
 use ssc_proto::domb::Role;
 use ssc_proto::spec::{self, Boot, Device, Measurement, Service, Spec};
 use ssc_proto::tenant::{Request, StoreOp, Vm, VmOp};
@@ -64,7 +64,7 @@ pub fn switch() -> Result<Plan> {
     Plan::new(ssc_xlcfg::load(Path::new(&format!("sd:{SWITCH}")), &[])?)
 }
 
-fn lacks_switch(spec: &Spec, vms: &[Vm]) -> bool {
+pub fn lacks_switch(spec: &Spec, vms: &[Vm]) -> bool {
     let switch = routes::default_switch();
     let needs = |vif: &spec::Vif| vif.network.is_some() && vif.through.last() == Some(&switch);
     spec.vifs.iter().any(needs) && vms.iter().all(|vm| vm.name != switch)
@@ -111,7 +111,7 @@ pub fn equip(udom0: &Udom0, plan: &Plan) -> Result<()> {
     }
 }
 
-fn check_routes(spec: &Spec, vms: &[Vm]) -> Result<()> {
+pub fn check_routes(spec: &Spec, vms: &[Vm]) -> Result<()> {
     for (device, through) in spec::routes(&spec.disks, &spec.vifs) {
         let is_running = |sd: &&Name| vms.iter().any(|vm| vm.name == **sd && vm.role == Role::Sd);
         if let Some(sd) = through.iter().find(|sd| !is_running(sd)) {
@@ -154,8 +154,25 @@ pub fn build(udom0: &Udom0, spec: &Spec) -> Result<DomId> {
     let (name, nonce) = (&spec.name, Nonce::fresh());
     let signed = (udom0.call(Request::Vm(VmOp::Create { spec: Box::new(spec.clone()), nonce })))
         .with_context(|| format!("cannot create {name}"))?;
-    let checked = attest::authentic(udom0, &signed, name, nonce).and_then(
-        |built| match &differences(spec, &built)[..] {
+    confirm(udom0, spec, None, &signed, nonce)
+}
+
+/// For a VM that domB has just built, from its images or from the save `restored`.
+pub fn confirm(
+    udom0: &Udom0,
+    spec: &Spec,
+    restored: Option<Nonce>,
+    signed: &Signed<Measurement>,
+    nonce: Nonce,
+) -> Result<DomId> {
+    let name = &spec.name;
+    let other_origin = |built: &Measurement| (built.restored != restored).then_some("save");
+    let checked = attest::authentic(udom0, signed, name, nonce).and_then(
+        |built| match &differences(spec, &built)
+            .into_iter()
+            .chain(other_origin(&built))
+            .collect::<Vec<_>>()[..]
+        {
             [] => Ok(built.domid),
             fields => Err(Failure::distrust(format_args!(
                 "the measurement differs from the request in: {}\nDo not use this host; tell the \
@@ -173,7 +190,7 @@ pub fn build(udom0: &Udom0, spec: &Spec) -> Result<DomId> {
     or_destroy(udom0, name, "was destroyed before it ran", served.map_err(Into::into))
 }
 
-fn or_destroy<T>(udom0: &Udom0, name: &Name, fate: &str, outcome: Result<T>) -> Result<T> {
+pub fn or_destroy<T>(udom0: &Udom0, name: &Name, fate: &str, outcome: Result<T>) -> Result<T> {
     outcome.with_context(|| match udom0.call(Request::Vm(VmOp::Destroy { name: name.clone() })) {
         Ok(()) => format!("{name} {fate}"),
         Err(_) => format!("{name} was not started, and still needs `ssc destroy {name}`"),
@@ -181,7 +198,8 @@ fn or_destroy<T>(udom0: &Udom0, name: &Name, fate: &str, outcome: Result<T>) -> 
 }
 
 pub fn differences(spec: &Spec, built: &Measurement) -> Vec<&'static str> {
-    // Spelt out, so that a new field cannot go unchecked. `authentic` has seen to the first three.
+    // Spelt out, so that a new field cannot go unchecked. `authentic` has seen to the first three,
+    // and `confirm` sees to the last.
     let Measurement {
         nonce: _,
         tenant: _,
@@ -199,6 +217,8 @@ pub fn differences(spec: &Spec, built: &Measurement) -> Vec<&'static str> {
         disks,
         vifs,
         vtpm,
+        parkable,
+        restored: _,
     } = built;
     // domB knows the hashes of GRUB and of a service's parts from the attested release.
     let [same_kernel, same_ramdisk, same_cmdline] = match &spec.boot {
@@ -227,6 +247,7 @@ pub fn differences(spec: &Spec, built: &Measurement) -> Vec<&'static str> {
         ("disks", *disks == spec.disks),
         ("vifs", *vifs == spec.vifs),
         ("vtpm", vtpm.is_some() == spec.vtpm),
+        ("parkable", *parkable == spec.parking.is_some()),
     ];
     agreement.into_iter().filter(|(_, agrees)| !agrees).map(|(field, _)| field).collect()
 }

@@ -70,13 +70,10 @@ pub fn choose(udom0: &Udom0, plan: &Plan, spec: &mut Spec, vms: &[Vm]) -> Result
                      volume import`."
                 )
             )),
-            (Some(_), Some(keys), _) if keys.kinds() != kinds => bail!(
-                "volume {name} is encrypted for {}, but {vdev} passes through {}\nGive the disk \
-                 those SDs as its backend, or change the volume by `ssc key rotate {name} --for KIND`.",
-                spell(&keys.kinds()),
-                if kinds.is_empty() { "no such SD".into() } else { spell(&kinds) }
-            ),
-            (Some(volume), Some(keys), _) => volume.origin = keys.origin,
+            (Some(volume), Some(keys), _) => {
+                check_kinds(disk, keys, &kinds)?;
+                volume.origin = keys.origin;
+            }
             (Some(volume), None, _) if !kinds.is_empty() => {
                 ensure!(
                     encrypted::is_blank(udom0, name)?,
@@ -102,6 +99,18 @@ pub fn choose(udom0: &Udom0, plan: &Plan, spec: &mut Spec, vms: &[Vm]) -> Result
         disks.hashes.extend(hash(udom0, sd, plan, spec)?);
     }
     Ok(disks)
+}
+
+/// `kinds` is the encryption on the disk's way.
+pub fn check_kinds(Disk { volume, vdev, .. }: &Disk, keys: &Keys, kinds: &[Kind]) -> Result<()> {
+    ensure!(
+        keys.kinds() == kinds,
+        "volume {volume} is encrypted for {}, but {vdev} passes through {}\nGive the disk those SDs \
+         as its backend, or change the volume by `ssc key rotate {volume} --for KIND`.",
+        spell(&keys.kinds()),
+        if kinds.is_empty() { "no such SD".into() } else { spell(kinds) }
+    );
+    Ok(())
 }
 
 /// A reader sees what an earlier writer left, as it would in a local file.

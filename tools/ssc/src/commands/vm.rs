@@ -106,7 +106,7 @@ pub fn explain(name: &Name, death: &Death) -> String {
         ),
         Death::Watchdog => format!("{name} hung, and its watchdog expired. {log}"),
         Death::Unsupported => format!(
-            "{name} suspended itself or asked for a soft reset, and SSC resumes neither. Turn off \
+            "{name} suspended itself unasked or asked for a soft reset, and SSC resumes neither. Turn off \
              suspend and kexec in the guest; {again}"
         ),
         Death::RestartLoop => {

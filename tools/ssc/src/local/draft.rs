@@ -1,7 +1,7 @@
 //! A sparse file of mode 0600, which appears under its name only once it is whole.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -29,7 +29,7 @@ impl Draft {
             ensure!(existing.is_file(), "{shown} is not a regular file: name a new file");
             ensure!(replace, "{shown} already exists: name another file, or add --replace");
         }
-        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         let (file, name) = match open(folder(path), flags, Mode::RUSR | Mode::WUSR) {
             Ok(nameless) => (nameless.into(), None),
             Err(_) => {
@@ -51,6 +51,15 @@ impl Draft {
         (pages.filter(|(page, _)| !is_zero(page)))
             .try_for_each(|(page, at)| self.file.write_all_at(page, at))
             .with_context(|| unwritable(&self.path))
+    }
+
+    pub fn append(&self, bytes: &[u8]) -> Result<()> {
+        (&self.file).write_all(bytes).with_context(|| unwritable(&self.path))
+    }
+
+    /// To read back what has been written.
+    pub fn contents(&self) -> io::Result<File> {
+        self.file.try_clone()
     }
 
     pub fn commit_as(self, bytes: &[u8]) -> Result<()> {

@@ -15,4 +15,5 @@ pub mod protection;
 mod qcow2;
 pub mod roster;
 pub mod routes;
+pub mod save;
 mod tool;

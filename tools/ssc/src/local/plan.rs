@@ -6,8 +6,10 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use ssc_crypto::Nonce;
 use ssc_crypto::{Digest, ImageKey, SecretKey};
 use ssc_proto::bundle::Bundle;
+use ssc_proto::save::SaveKey;
 use ssc_proto::spec::{self, MAX_KERNEL, MAX_RAMDISK, Spec};
 use ssc_proto::units::format_size;
 use ssc_proto::{Mac, Name};
@@ -137,6 +139,7 @@ impl Plan {
             on_crash: config.on_crash,
             on_watchdog: config.on_watchdog,
             vtpm: config.vtpm,
+            parking: config.parkable.then(|| SaveKey::derive(key, Nonce::fresh())),
         }
     }
 

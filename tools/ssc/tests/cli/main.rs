@@ -15,6 +15,7 @@ mod mock_delegation;
 mod mock_store;
 mod programs;
 mod provider;
+mod save;
 mod services;
 mod tenant;
 mod volume;

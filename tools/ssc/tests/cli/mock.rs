@@ -239,7 +239,7 @@ impl Host {
             VmOp::Shutdown { name, .. } => self.set(stream, &name, State::Stopping),
             VmOp::Reboot { name } => self.set(stream, &name, State::Building),
             VmOp::Logout => reply(stream, &self.vms.is_empty()),
-            VmOp::Console { .. } | VmOp::Mtsd(_) => unreachable!(),
+            _ => unreachable!(),
         }
     }
 
@@ -266,6 +266,8 @@ impl Host {
         };
         let mut measurement = Measurement {
             vtpm: None,
+            parkable: spec.parking.is_some(),
+            restored: None,
             nonce,
             tenant: TenantId::from(&self.tenant.unwrap()),
             name: vm.name,

@@ -1,0 +1,53 @@
+//! Saves.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::{Linger, Style, Target, example};
+
+#[derive(Subcommand)]
+pub enum SaveCommand {
+    /// Write a running VM to a file that only your key opens, and end it; its volumes stay
+    #[command(after_help = example("save web web.save"))]
+    Save {
+        #[command(flatten)]
+        target: Target,
+        file: PathBuf,
+        /// Let it run on afterwards
+        #[arg(short = 'c', long)]
+        keep_running: bool,
+        /// Overwrite the file if it exists
+        #[arg(long, visible_alias = "force")]
+        replace: bool,
+    },
+    /// Resume a VM from a save, with its devices, rights and vTPM
+    #[command(after_help = example("restore web.save"))]
+    Restore(Restore),
+    /// Check every byte of a save, and describe it, without a host
+    #[command(after_help = example("verify web.save"))]
+    Verify {
+        file: PathBuf,
+        #[command(flatten)]
+        style: Style,
+    },
+}
+
+#[derive(Args)]
+pub struct Restore {
+    pub file: PathBuf,
+    /// Attach to its console
+    #[arg(short, long)]
+    pub console: bool,
+    /// Leave it paused
+    #[arg(short, long)]
+    pub paused: bool,
+    /// Go on although its volumes or vTPM have been used since; this can corrupt them
+    #[arg(long)]
+    pub force: bool,
+    /// Give no SD its rights back, and wait for no monitor
+    #[arg(long)]
+    pub without_rights: bool,
+    #[command(flatten)]
+    pub linger: Linger,
+}
