@@ -56,33 +56,3 @@ fn sectors_are_those_of_ieee_1619() {
     assert!(stored.starts_with("1c3b3a102f770386e4836c99e370cf9bea00803f5e482357a4ae12d414a3e63b"));
     assert!(stored.ends_with("c4f36ffda9fcea70b9c6e693e148c151"));
 }
-
-// ONCE
-#[test]
-fn aaa_make() {
-    const SIZE: u64 = 142 * 4096 + 512;
-    let save = |name: String, bytes: Vec<u8>| {
-        std::fs::write(format!("tests/fixtures/{name}"), bytes).unwrap()
-    };
-    for kind in [Kind::Crypt, Kind::Vault] {
-        let mut stack = Stack::new(&[kind], 9);
-        let (disk, mut volume) = stack.format(SIZE);
-        volume.write(512, &[1; 512]).unwrap();
-        volume.write(SIZE - 512, &[2; 512]).unwrap();
-        volume.flush().unwrap();
-        stack.record(&volume.anchors());
-        stack.open(&disk, Access::Journalled).unwrap().write(at(7), &[3; 512]).unwrap();
-        save(format!("{kind}.json"), (serde_json::to_string(&stack.0[0]).unwrap() + "\n").into());
-        save(
-            format!("{kind}.sectors"),
-            disk.0
-                .borrow()
-                .sectors
-                .iter()
-                .filter(|(_, s)| !ssc_volume::is_zero(*s))
-                .flat_map(|(o, s)| [&o.to_be_bytes()[..], s].concat())
-                .collect(),
-        );
-    }
-    save("guard.manifest".into(), guard::guarded().0.manifest.encode().unwrap());
-}
