@@ -14,7 +14,8 @@ from rig.tenant import Tenant
 # Only one lab runs at a time, the demo meets a fresh host, and power cuts come last.
 FIRST = [
     *("test_policy", "test_memory_overwrite", "test_conformance_table", "test_stock"),
-    *("test_conformance", "test_conformance_layers", "test_lenient_xen", "test_demo"),
+    *("test_conformance", "test_conformance_layers", "test_lenient_xen", "test_migration"),
+    "test_demo",
 ]
 LAST = ["test_power_cut", "test_boot"]
 

@@ -11,8 +11,8 @@ pytestmark = pytest.mark.full
 
 # A second comparison, which the patch leaves, keeps a right from spanning two tenants.
 CHECKED_AGAIN = {"XEN_SSC_grant", "XEN_SSC_revoke", "XEN_SSC_trap/named"}
-# A device is made by a real grant, and remembers its holder.
-NEEDING_A_DEVICE = {"XEN_SSC_device/read", "XEN_SSC_device/write"}
+# A device and a post remember their holder, and so need an entry in the table itself.
+NEEDING_A_GRANT = {"XEN_SSC_device/read", "XEN_SSC_device/write", "XEN_SSC_trap"}
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +42,7 @@ def test_an_sd_with_no_right_has_every_right(verdicts, target):
     unaided = {row for row, where in ALLOWED.items() if ("sd", target) in where}
     needing_a_pv_domain = {"XEN_DOMCTL_get_vcpu_msrs", "GNTTABOP_unmap_and_replace"}
     assert (
-        leaks(verdicts, "sd", target)
-        == delegable - unaided - needing_a_pv_domain - NEEDING_A_DEVICE
+        leaks(verdicts, "sd", target) == delegable - unaided - needing_a_pv_domain - NEEDING_A_GRANT
     )
 
 

@@ -27,6 +27,7 @@ def test_a_harmless_rule_compiles():
         "allow sdom0_t xen_t:xen kexec;",
         "allow domb_t udomu_t:hvm sethvmc;",
         "allow domb_t mtsd_net_t:ssc save;",
+        "allow udom0_t udomu_t:shadow logdirty;",
         "allow udom0_t xen_t:xen physinfo;",
         "allow udomu_t udomu_t:domain pause;",
         "allow sdom0_t udomu_t:ssc read_kernel;",

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};
-use ssc_crypto::{Nonce, SymmetricKey};
+use ssc_crypto::{Digest, Nonce, SymmetricKey};
 use ssc_proto::spec::Spec;
 use ssc_proto::tenant::{Delegation, Lease};
 use ssc_proto::vtpm;
@@ -13,6 +13,8 @@ use crate::{Baseline, Chunks, Error, Header, PAGE, WINDOW};
 
 const MAX_MANIFEST: usize = 64 << 10;
 const MAX_VCPUS: usize = 2 << 20;
+/// In the place of a window's first frame.
+const END_OF_MEMORY: u64 = u64::MAX;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -30,21 +32,22 @@ pub struct Manifest {
     pub traps: Vec<u16>,
 }
 
-/// All of a VM but its memory.
+/// What can be read only once the VM has suspended itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Machine {
-    pub manifest: Manifest,
+pub struct State {
     pub vcpus: Vec<u8>,
     /// Empty if it has none.
     pub vtpm: Vec<u8>,
 }
 
 /// One window of memory. Bit n of a mask is frame `first + n`.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frames<'p> {
     pub first: u64,
     pub ram: u64,
-    /// The RAM that is not all zero, which is in `pages`.
+    /// The RAM that has become all zero.
+    pub zero: u64,
+    /// The RAM that is in `pages`. The rest stays as it is.
     pub data: u64,
     pub pages: &'p [u8],
 }
@@ -57,43 +60,54 @@ impl Frames<'_> {
 pub struct Writer<W>(Sealer<W>);
 
 impl<W: Write> Writer<W> {
-    pub fn new(to: W, header: &Header, key: &SymmetricKey, machine: &Machine) -> io::Result<Self> {
-        let mut sealer = Sealer::new(to, header, key)?;
-        for part in [&serde_json::to_vec(&machine.manifest)?, &machine.vcpus, &machine.vtpm] {
-            sealer.put(&(part.len() as u32).to_be_bytes())?;
-            sealer.put(part)?;
-        }
-        Ok(Self(sealer))
+    pub fn new(
+        to: W,
+        header: &Header,
+        key: &SymmetricKey,
+        manifest: &Manifest,
+    ) -> io::Result<Self> {
+        let mut writer = Self(Sealer::new(to, header, key)?);
+        writer.part(&serde_json::to_vec(manifest)?).map(|()| writer)
     }
 
-    /// In rising order.
-    pub fn put(&mut self, &Frames { first, ram, data, pages }: &Frames) -> io::Result<()> {
-        self.0.put([first, ram, data].map(u64::to_be_bytes).as_flattened())?;
+    fn part(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.put(&(bytes.len() as u32).to_be_bytes()).and_then(|()| self.0.put(bytes))
+    }
+
+    pub fn put(&mut self, &Frames { first, ram, zero, data, pages }: &Frames) -> io::Result<()> {
+        self.0.put([first, ram, zero, data].map(u64::to_be_bytes).as_flattened())?;
         self.0.put(pages)
     }
 
-    pub fn finish(self) -> io::Result<()> {
-        self.0.finish()
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+
+    pub fn finish(mut self, State { vcpus, vtpm }: &State) -> io::Result<Digest> {
+        self.0.put(&END_OF_MEMORY.to_be_bytes())?;
+        self.part(vcpus).and_then(|()| self.part(vtpm)).and_then(|()| self.0.finish())
     }
 }
 
 pub struct Reader<R> {
     opener: Opener<R>,
     buffer: Vec<u8>,
+    is_live: bool,
     /// The lowest window that may still come.
     least: u64,
 }
 
 impl<R: Read> Reader<R> {
-    pub fn new(chunks: Chunks<R>, key: &SymmetricKey) -> Result<(Machine, Self), Error> {
-        let mut reader = Self { opener: Opener::new(chunks, key), buffer: Vec::new(), least: 0 };
+    /// Unless it `is_live`, its windows must rise.
+    pub fn new(
+        chunks: Chunks<R>,
+        key: &SymmetricKey,
+        is_live: bool,
+    ) -> Result<(Manifest, Self), Error> {
+        let mut reader =
+            Self { opener: Opener::new(chunks, key), buffer: Vec::new(), is_live, least: 0 };
         let manifest = serde_json::from_slice(&reader.part("manifest", MAX_MANIFEST)?);
-        let machine = Machine {
-            manifest: manifest.or(Err(Error::Malformed("manifest")))?,
-            vcpus: reader.part("vCPU state", MAX_VCPUS)?,
-            vtpm: reader.part("vTPM state", vtpm::MAX_STATE)?,
-        };
-        Ok((machine, reader))
+        Ok((manifest.or(Err(Error::Malformed("manifest")))?, reader))
     }
 
     fn number(&mut self, size: usize) -> Result<u64, Error> {
@@ -109,18 +123,30 @@ impl<R: Read> Reader<R> {
         self.opener.take(length, &mut part).map(|()| part)
     }
 
-    /// None once the stream is known to be whole. No window comes twice.
+    /// After None comes `finish`.
     pub fn frames(&mut self) -> Result<Option<Frames<'_>>, Error> {
-        if !self.opener.has_more()? {
+        let first = self.number(8)?;
+        if first == END_OF_MEMORY {
             return Ok(None);
         }
-        let (first, ram, data) = (self.number(8)?, self.number(8)?, self.number(8)?);
-        if !(self.least..Frames::LIMIT).contains(&first) || first % WINDOW != 0 || data & !ram != 0
+        let (ram, zero, data) = (self.number(8)?, self.number(8)?, self.number(8)?);
+        if !(self.least..Frames::LIMIT).contains(&first)
+            || first % WINDOW != 0
+            || (zero | data) & !ram != 0
         {
             return Err(Error::Malformed("memory"));
         }
-        self.least = first + WINDOW;
+        self.least = if self.is_live { 0 } else { first + WINDOW };
         self.opener.take(data.count_ones() as usize * PAGE, &mut self.buffer)?;
-        Ok(Some(Frames { first, ram, data, pages: &self.buffer }))
+        Ok(Some(Frames { first, ram, zero, data, pages: &self.buffer }))
+    }
+
+    /// Only now is the stream known to be whole.
+    pub fn finish(mut self) -> Result<(State, Digest), Error> {
+        let state = State {
+            vcpus: self.part("vCPU state", MAX_VCPUS)?,
+            vtpm: self.part("vTPM state", vtpm::MAX_STATE)?,
+        };
+        Ok((state, self.opener.finish()?))
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! chunks:    header | chunk | chunk | ... | last chunk       anyone can relay these
-//! contents:  manifest | vCPUs | vTPM | frames | frames ...   only with the key
+//! contents:  manifest | frames | ... | vCPUs | vTPM          only with the key
 //! ```
 
 mod baseline;
@@ -16,7 +16,7 @@ use ssc_proto::{Cause, Fault};
 
 pub use baseline::Baseline;
 pub use chunks::{ABANDONED, CHUNK, Chunks, Header};
-pub use contents::{Frames, Machine, Manifest, Reader, Writer};
+pub use contents::{Frames, Manifest, Reader, State, Writer};
 
 pub const PAGE: usize = 4096;
 /// Frames go in aligned runs of this many.

@@ -1,10 +1,11 @@
 //! Bytes in AES-256-GCM chunks. A chunk's number is its nonce, and its tag also covers the header,
-//! its length and whether it is the last. So it fits one place in one stream.
+//! its length and whether it is the last. So it fits one place in one stream. A stream's digest is
+//! the SHA-256 of its tags.
 
 use std::io::{self, Read, Write};
 use std::ops::Range;
 
-use ssc_crypto::{Gcm, SymmetricKey, TAG};
+use ssc_crypto::{Digest, Gcm, Hasher, SymmetricKey, TAG};
 
 use crate::chunks::LAST;
 use crate::{CHUNK, Chunks, Error, Header};
@@ -16,6 +17,7 @@ pub struct Sealer<W> {
     header: Vec<u8>,
     cipher: Gcm,
     number: u64,
+    tags: Hasher,
     chunk: Vec<u8>,
 }
 
@@ -24,7 +26,7 @@ impl<W: Write> Sealer<W> {
         let (header, mut chunk) = (header.encode(), Vec::with_capacity(WORD + CHUNK + TAG));
         to.write_all(&header)?;
         chunk.resize(WORD, 0);
-        Ok(Self { to, header, cipher: key.sealer(), number: 0, chunk })
+        Ok(Self { to, header, cipher: key.sealer(), number: 0, tags: Hasher::default(), chunk })
     }
 
     pub fn put(&mut self, mut bytes: &[u8]) -> io::Result<()> {
@@ -37,8 +39,12 @@ impl<W: Write> Sealer<W> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> io::Result<()> {
-        self.send(LAST)
+    pub fn flush(&mut self) -> io::Result<()> {
+        if self.chunk.len() > WORD { self.send(0) } else { Ok(()) }
+    }
+
+    pub fn finish(mut self) -> io::Result<Digest> {
+        self.send(LAST).map(|()| self.tags.finish())
     }
 
     fn send(&mut self, flags: u32) -> io::Result<()> {
@@ -46,6 +52,7 @@ impl<W: Write> Sealer<W> {
         word.copy_from_slice(&(flags | text.len() as u32).to_be_bytes());
         let tag = self.cipher.seal(self.number, &[&self.header[..], word].concat(), text);
         self.number += 1;
+        self.tags.update(&tag);
         self.chunk.extend(tag);
         let sent = self.to.write_all(&self.chunk);
         self.chunk.truncate(WORD);
@@ -58,16 +65,21 @@ pub struct Opener<R> {
     chunks: Chunks<R>,
     cipher: Gcm,
     number: u64,
+    tags: Hasher,
     unread: Range<usize>,
 }
 
 impl<R: Read> Opener<R> {
     pub fn new(chunks: Chunks<R>, key: &SymmetricKey) -> Self {
-        Self { chunks, cipher: key.opener(), number: 0, unread: 0..0 }
+        Self { chunks, cipher: key.opener(), number: 0, tags: Hasher::default(), unread: 0..0 }
+    }
+
+    pub fn finish(mut self) -> Result<Digest, Error> {
+        if self.has_more()? { Err(Error::Malformed("end")) } else { Ok(self.tags.finish()) }
     }
 
     /// False only at the stream's authentic end.
-    pub fn has_more(&mut self) -> Result<bool, Error> {
+    fn has_more(&mut self) -> Result<bool, Error> {
         while self.unread.is_empty() && self.chunks.advance()? {
             let Chunks { header, bytes, .. } = &mut self.chunks;
             let (word, rest) = bytes.split_at_mut(WORD);
@@ -79,6 +91,7 @@ impl<R: Read> Opener<R> {
                     Error::Altered(self.number)
                 });
             }
+            self.tags.update(tag);
             (self.number, self.unread) = (self.number + 1, WORD..WORD + text.len());
         }
         Ok(!self.unread.is_empty())

@@ -2,7 +2,7 @@
 
 use ssc_crypto::{Nonce, SecretKey, TAG};
 use ssc_migration::{
-    Baseline, CHUNK, Chunks, Error, Frames, Header, Machine, Manifest, PAGE, Reader, Writer,
+    Baseline, CHUNK, Chunks, Error, Frames, Header, Manifest, PAGE, Reader, State, Writer,
 };
 use ssc_proto::save::SaveKey;
 
@@ -18,6 +18,7 @@ const MANIFEST: &str = r#"{
     "addresses": [], "stamps": [], "traps": [2], "rights": [{"sd": "scan", "vm": "web", "rights": ["VCPU"]}]
 }"#;
 
+type Machine = (Manifest, State);
 type Window = (u64, u64, u64, Vec<u8>);
 
 /// Its seed is all zero.
@@ -30,28 +31,33 @@ fn tenant() -> SecretKey {
 fn machine() -> Machine {
     let manifest: Manifest = serde_json::from_str(MANIFEST).unwrap();
     assert_eq!(manifest.baseline, Baseline(vec![0..8192, 9000..9001]));
-    Machine { manifest, vcpus: b"vcpus".into(), vtpm: b"vtpm".into() }
+    (manifest, State { vcpus: b"vcpus".into(), vtpm: b"vtpm".into() })
 }
 
-fn write(machine: &Machine, windows: &[Window]) -> Vec<u8> {
+fn with_vcpus(size: usize) -> Machine {
+    let (manifest, state) = machine();
+    (manifest, State { vcpus: vec![9; size], ..state })
+}
+
+fn write((manifest, state): &Machine, windows: &[Window]) -> Vec<u8> {
     let (key, mut bytes) = (SaveKey::derive(&tenant(), Nonce([1; 32])), Vec::new());
     let header = Header::fresh(&key);
-    let mut writer = Writer::new(&mut bytes, &header, &header.key(&key), machine).unwrap();
+    let mut writer = Writer::new(&mut bytes, &header, &header.key(&key), manifest).unwrap();
     for &(first, ram, data, ref pages) in windows {
-        writer.put(&Frames { first, ram, data, pages }).unwrap();
+        writer.put(&Frames { first, ram, zero: 0, data, pages }).unwrap();
     }
-    writer.finish().unwrap();
+    writer.finish(state).unwrap();
     bytes
 }
 
 fn read_as(tenant: &SecretKey, bytes: &[u8]) -> Result<(Machine, Vec<Window>), Error> {
     let chunks = Chunks::new(bytes)?;
     let key = chunks.header.key(&SaveKey::derive(tenant, chunks.header.label));
-    let ((machine, mut reader), mut windows) = (Reader::new(chunks, &key)?, Vec::new());
-    while let Some(Frames { first, ram, data, pages }) = reader.frames()? {
+    let ((manifest, mut reader), mut windows) = (Reader::new(chunks, &key, false)?, Vec::new());
+    while let Some(Frames { first, ram, data, pages, .. }) = reader.frames()? {
         windows.push((first, ram, data, pages.to_vec()));
     }
-    Ok((machine, windows))
+    Ok(((manifest, reader.finish()?.0), windows))
 }
 
 fn error(bytes: &[u8]) -> String {
@@ -77,7 +83,7 @@ fn the_first_format_opens_and_only_with_its_tenants_key() {
 fn a_stream_of_any_length_comes_back_whole() {
     let fixed = write(&machine(), &[]).len() - HEADER - 4 - TAG;
     for spare in [0, 1, 2] {
-        let machine = Machine { vcpus: vec![9; CHUNK - fixed + 4 + spare], ..machine() };
+        let machine = with_vcpus(CHUNK - fixed + 4 + spare);
         for windows in [vec![], large()] {
             assert_eq!(
                 read_as(&tenant(), &write(&machine, &windows)).unwrap(),
@@ -125,7 +131,7 @@ fn what_its_own_tenant_could_forge_is_bounded() {
         assert!(error(&write(&machine(), &windows)).contains("its memory"));
     }
     assert!(error(&write(&machine(), &[(0, 3, 3, vec![0; PAGE])])).contains("its end"));
-    let vast = Machine { vcpus: vec![0; 3 << 20], ..machine() };
+    let vast = with_vcpus(3 << 20);
     assert!(error(&write(&vast, &[])).contains("its vCPU state"));
     assert!(error(b"SSCSAVE\0\0\0\0\x02").contains("format 2"));
     assert!(error(b"ELF").contains("not an SSC save"));

@@ -115,7 +115,8 @@ class Tenant:
 
     def destroy_all(self, keep=()):
         for name in self.vms("--all").keys() - set(keep):
-            self.ssc("destroy", name)
+            if not name.endswith("-vtpm") or name in self.vms("--all"):  # It goes with its VM.
+                self.ssc("destroy", name)
         for console in [c for c in self.consoles if c.name not in keep]:
             console.close()
             self.consoles.remove(console)

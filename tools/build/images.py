@@ -1,6 +1,6 @@
 """Steps that make the Debian images: Sdom0, the stock host and the sample guest."""
 
-from buildroot import debian_step, script_step
+from buildroot import debian_step, package_step, script_step
 from cache import Step
 from upstream import KERNEL
 
@@ -47,6 +47,17 @@ GUEST = script_step(
     needs=(KERNEL, _GUEST_DEBIAN),
 )
 GRUB = script_step("grub", "PVH GRUB", "tools/guest/build-grub.sh", "tools/guest/grub.cfg")
+NAS = script_step(
+    "nas",
+    "the lab's file server",
+    "tools/lab/nas/build.sh",
+    "tools/lab/nas/init",
+    *(f"tools/build/{name}.sh" for name in ("copy-programs", "copy-modules", "pack-initramfs")),
+    needs=(
+        KERNEL,
+        package_step("nas-packages", "Debian's NFS tools", "tools/lab/nas/packages.txt"),
+    ),
+)
 STOCK = script_step(
     "stock",
     "the stock Xen image",

@@ -81,6 +81,7 @@ LINKS: tuple[Link, ...] = (
     ("host/stock.efi", images.STOCK, "stock.efi"),
     ("host/sdom0.img", SDOM0, "sdom0.img"),
     ("guest", images.GUEST, ""),
+    ("nas", images.NAS, ""),
     ("probe", PROBE, ""),
 )
 

@@ -92,6 +92,11 @@ impl Session<'_> {
                 udom0.services.connected(udom0, id, &name)?;
                 reply(to, &())?;
             }
+            Request::Alert(alert) => {
+                let number = || udom0.ask_domb(id, &FromUdom0::AlertNumber { take: true });
+                udom0.alerts.add(&"ssc".parse().expect("it is a name"), alert, number)?;
+                reply(to, &())?;
+            }
             Request::Notes => reply(to, &udom0.services.notes(udom0, id)?)?,
             Request::Sds => reply(to, &udom0.services.describe(udom0.vms(id)?))?,
             Request::Alerts { since, follow } => {

@@ -11,6 +11,8 @@
 #include <xen/sched.h>
 #include <public/xsm/flask_op.h>
 
+#include <asm/paging.h>
+
 #include "private.h"
 
 bool __read_mostly ssc_latched;
@@ -88,6 +90,10 @@ static const rights_t carry_rights_over = {
 static const rights_t save = {
     [SECCLASS_HVM] = HVM__GETHVMC,
     [SECCLASS_SSC] = SSC__SAVE,
+};
+
+static const rights_t log_writes = {
+    [SECCLASS_SHADOW] = SHADOW__LOGDIRTY | SHADOW__DISABLE,
 };
 
 static const rights_t dump = {
@@ -186,6 +192,13 @@ static uint32_t delegated(unsigned int rights, uint16_t class)
     return perms;
 }
 
+/* Through a reboot, into a save or to another host. */
+static uint32_t carry_vm(const struct domain *vm, uint16_t class)
+{
+    return carry_rights_over[class] | log_writes[class] |
+           (ssc_is_suspended(vm) || paging_mode_log_dirty(vm) ? save[class] : 0);
+}
+
 static bool has_vifs(unsigned int role)
 {
     return role == XEN_SSC_ROLE_UDOMU || role == XEN_SSC_ROLE_SD;
@@ -259,8 +272,7 @@ static uint32_t rights_over(const struct domain *s, const struct domain *t,
     case XEN_SSC_ROLE_DOMB:
         return observe[class] | signal[class] | use_grants[class] |
                (ssc_is_tenant_role(to) ? start_and_end[class] : 0) |
-               (to == XEN_SSC_ROLE_UDOMU ? carry_rights_over[class] : 0) |
-               (to == XEN_SSC_ROLE_UDOMU && ssc_is_suspended(t) ? save[class] : 0);
+               (to == XEN_SSC_ROLE_UDOMU ? carry_vm(t, class) : 0);
 
     case XEN_SSC_ROLE_SDOM0:
         if ( !ssc_is_tenant_role(to) )

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* What domB needs to save a UdomU that has suspended itself. */
+/* What domB needs to save or move a UdomU. */
 #include <xen/domain_page.h>
 
 #include <asm/p2m.h>
@@ -41,7 +41,7 @@ int ssc_gather(struct domain *d, struct xen_ssc_gather *request)
         if ( !is_special_page(page) )
         {
             request->ram |= 1UL << i;
-            if ( !is_zero(page) )
+            if ( !(request->skip & (1UL << i)) && !is_zero(page) )
             {
                 request->copied |= 1UL << i;
                 rc = ssc_copy_page(page, 0, buffer, PAGE_SIZE, false);
@@ -69,6 +69,9 @@ int ssc_resume(struct domain *d)
 {
     if ( d->is_dying )
         return -ESRCH;
+
+    if ( !ssc_is_suspended(d) )
+        return -EINVAL;
 
     /* The result of SCHEDOP_shutdown, which guests call on vCPU 0. */
     domain_pause(d);

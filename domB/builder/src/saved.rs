@@ -34,6 +34,11 @@ impl Builder<'_> {
         Ok(runs(first, wanted & !has).try_for_each(|run| self.domain.populate_frames(run))?)
     }
 
+    pub fn clear_pages(&mut self, first: u64, mask: u64) -> Result<(), Error> {
+        let clear = |frame| self.domain.load(frame * PAGE_SIZE, &[0; PAGE_SIZE as usize]);
+        Ok(runs(first, mask).flatten().try_for_each(clear)?)
+    }
+
     /// `pages` has one for each bit.
     pub fn load_pages(&mut self, first: u64, mask: u64, mut pages: &[u8]) -> Result<(), Error> {
         for run in runs(first, mask) {

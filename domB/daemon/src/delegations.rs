@@ -82,6 +82,14 @@ impl Delegations {
         Ok(Parties { before, after, domids: domids.ok().map(|(sd, vm)| (DomId(sd), DomId(vm))) })
     }
 
+    /// For a VM that has come from another host, before `carry_over`. An SD that has gone gets nothing.
+    pub fn adopt(&self, host: &Host, vm: &Arc<Vm>, rights: &[Delegation]) {
+        for held in rights {
+            let sd = vm.plan.tenant.find(&held.sd).ok().filter(|sd| sd.role() == Role::Sd);
+            sd.map(|sd| self.change(host, (&sd, vm), |_| held.rights));
+        }
+    }
+
     pub fn over(&self, vm: &Vm) -> Vec<Delegation> {
         let describe = |held: &Held| Delegation {
             sd: held.sd.name().clone(),

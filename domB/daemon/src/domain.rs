@@ -26,11 +26,13 @@ use crate::registry::{Entry, Signal, Stop};
 use crate::saves::arrival::Arrival;
 use crate::saves::parking::Ticket;
 use crate::saves::suspension;
+use crate::vm::Vm;
 use crate::wiring::Ends;
 use crate::{unpacker, xenstore};
 
 /// How long Sdom0's backends get to let go of a dead domain's pages.
 const LINGER: Duration = Duration::from_secs(10);
+const PLUG_REST: Duration = Duration::from_secs(5);
 const DOMID_PATIENCE: Duration = Duration::from_secs(60);
 
 pub enum End {
@@ -55,7 +57,7 @@ impl Domain {
         id: RequestId,
         plan: &Plan,
         signal: &Arc<Signal>,
-        arrival: Option<Arrival>,
+        arrival: Option<(Arrival, &Vm)>,
     ) -> Result<Self, Fault> {
         let &Plan { role, memory_mib, vcpus, .. } = plan;
         let (tenant, (turn, empty)) = (plan.tenant.id, create(host, plan, signal)?);
@@ -73,7 +75,8 @@ impl Domain {
         let terms = plan.tenant.mutual.terms(plan)?;
         let Ends { disks: (disks, disk_ends), vifs: (mut vifs, vif_ends) } =
             plan.tenant.wiring.reserve(domid, plan, terms.meter.as_ref())?;
-        arrival.iter().for_each(|arrival| arrival.wish_for_addresses(&mut vifs));
+        arrival.iter().for_each(|(arrival, _)| arrival.wish_for_addresses(&mut vifs));
+        let arriving = arrival.as_ref().is_some_and(|(arrival, _)| arrival.is_live());
         let admission = Admission {
             domid: DomId(domid),
             tenant,
@@ -85,6 +88,7 @@ impl Domain {
             disk_ends,
             vif_ends,
             agreements: terms.offers,
+            arriving,
         };
         if plan.tenant.wiring.keeps(domid) {
             // The node agent may have been restarting when this domid was last released.
@@ -95,11 +99,11 @@ impl Domain {
 
         builder.populate().map_err(fault)?;
         let (ports, role) = (builder.connect(host.own).map_err(fault)?, plan.seal(terms.traps));
-        if let Some(arrival) = arrival {
-            claim.stamps = arrival.check_volumes(host, id, domid)?;
+        if let Some((arrival, vm)) = arrival {
+            claim.stamps = arrival.check_devices(host, id, domid, &leases)?;
             // This may take long, and the tenant's SDs must be able to restart meanwhile.
             drop(turn);
-            arrival.load(&mut builder, &signal)?;
+            arrival.fill(host, id, vm, &mut builder)?;
             _turn = lock(&plan.tenant.share.building);
             builder.seal_as_it_is(role).map_err(fault)?;
         } else {
@@ -117,7 +121,13 @@ impl Domain {
         plan.tenant.mutual.seat(host, plan, domid)?;
         let seat = plan.name.as_ref().filter(|_| plan.serves()).map(|name| (name, &signal));
         let served = plan.tenant.wiring.connect(host, domid, &leases, seat)?;
-        host.node.call::<()>(id, &FromDomb::Plug { domid: DomId(domid) })?;
+        while let Err(fault) = host.node.call::<()>(id, &FromDomb::Plug { domid: DomId(domid) }) {
+            // One from another host is by now the only copy, so it waits for Sdom0 to recover.
+            if !arriving || signal.stopped().is_some() {
+                return Err(fault);
+            }
+            std::thread::sleep(PLUG_REST);
+        }
         for other in served {
             let replug = FromDomb::Replug { domid: DomId(other), sd: DomId(domid) };
             if host.node.call::<()>(id, &replug).is_err_and(|f| f.cause == Cause::Unreachable) {

@@ -14,6 +14,8 @@ use crate::administrators::Roster;
 use crate::delegations::Delegations;
 use crate::images::Release;
 use crate::login::Challenges;
+use crate::moves::Moves;
+use crate::moves::source::Deliveries;
 use crate::mutual::Agreements;
 use crate::node::Node;
 use crate::registry::Registry;
@@ -32,6 +34,7 @@ pub struct Host {
     pub node: Node,
     pub domains: Registry,
     pub challenges: Challenges,
+    pub moves: Moves,
     /// Held while a kernel is unpacked: there is memory for one at a time.
     pub unpacking: Mutex<()>,
     tenants: Mutex<BTreeMap<TenantId, &'static Tenant>>,
@@ -47,6 +50,7 @@ pub struct Tenant {
     pub vms: Mutex<BTreeMap<Name, Arc<Vm>>>,
     pub delegations: Delegations,
     pub wiring: Wiring,
+    pub deliveries: Deliveries,
     pub mutual: Agreements,
     pub administrators: Roster,
     pub latest_alert: AtomicU64,
@@ -82,6 +86,7 @@ impl Host {
             node: Node::default(),
             domains: Registry::default(),
             challenges: Challenges::new(),
+            moves: Moves::default(),
             unpacking: Mutex::default(),
             tenants: Mutex::default(),
         })
@@ -110,6 +115,7 @@ impl Host {
                 vms: Mutex::default(),
                 delegations: Delegations::default(),
                 wiring: Wiring::default(),
+                deliveries: Deliveries::default(),
                 mutual: Agreements::default(),
                 administrators: Roster::default(),
                 latest_alert: AtomicU64::default(),

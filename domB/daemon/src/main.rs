@@ -11,6 +11,7 @@ mod domain;
 mod host;
 mod images;
 mod login;
+mod moves;
 mod mutual;
 mod node;
 mod operator;

@@ -11,6 +11,7 @@ use ssc_proto::{Cause, DomId, Fault, TenantId};
 use crate::deadline;
 use crate::host::{Host, Tenant};
 use crate::login;
+use crate::moves::target;
 use crate::mutual::consent;
 use crate::registry::{Entry, Stop};
 use crate::saves::parking;
@@ -53,6 +54,7 @@ fn answer(host: &'static Host, call: Call<FromNode>, stream: &mut UnixStream) ->
         }
         FromNode::Park { domid } => parking::park(host, call.id, domid.0, stream),
         FromNode::Resume { save } => parking::resume(host, call.id, save, stream),
+        FromNode::Peer { passage } => target::connect(host, passage, stream),
         FromNode::Agreements => {
             let all = host.tenants().into_iter().flat_map(|tenant| tenant.mutual.standings());
             reply(stream, &all.collect::<Vec<_>>())

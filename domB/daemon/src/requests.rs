@@ -4,24 +4,22 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use ssc_crypto::Signed;
+use ssc_crypto::{Nonce, Signed};
 use ssc_init::lock;
 use ssc_migration::Manifest;
 use ssc_proto::mtsd::{MAX_DATABASE, Op};
 use ssc_proto::node::Action;
 use ssc_proto::save::Restored;
-use ssc_proto::spec::Spec;
 use ssc_proto::tenant::{State, VmOp};
 use ssc_proto::{Cause, Fault, Name, RequestId, wire};
 
 use crate::host::{Host, Tenant};
 use crate::mutual::{consent, link};
 use crate::registry::Stop;
-use crate::saves::arrival::Arrival;
+use crate::saves::arrival::{Arrival, Sender};
 use crate::saves::departure::Departure;
-use crate::udom0;
 use crate::vm::{Phase, Vm, await_monitors};
+use crate::{moves, udom0};
 
 const MAX_VMS: usize = 128;
 const MAX_DEAD: usize = 8;
@@ -49,7 +47,8 @@ impl Request {
         let record = |domid| host.node.record(id, tenant.id, action, Ok(domid));
         match op {
             VmOp::Create { spec, nonce } => {
-                let (vm, domid) = self.create(*spec, None)?;
+                let vm = Vm::new(host, tenant, *spec)?;
+                let domid = self.enlist(&vm, || vm.start(host, id, None))?;
                 record(Some(domid));
                 self.reply(&Signed::new(&vm.measure(domid, nonce), &host.key))
             }
@@ -82,7 +81,8 @@ impl Request {
                 record(Some(self.ask(&vm, &name, "poweroff")?));
                 let second = Duration::from_secs(1);
                 while wait && !vm.wait(second, |now| now.is_over() || now.restarts > restarts) {
-                    if self.abandoned() {
+                    // The caller sends nothing after its request, so this is its leaving.
+                    if moves::has_spoken(&self.stream) {
                         return Ok(());
                     }
                 }
@@ -102,18 +102,23 @@ impl Request {
                 if !keep_running {
                     self.destroy(&vm)?;
                 }
-                record(Some(departure.suspension.domid));
+                record(Some(departure.leaving.domid));
                 drop(departure);
                 self.reply(&())
             }
             VmOp::Restore { key, nonce, force, unmonitored } => {
-                let arrival = Arrival::new(host, tenant, &key, force, &mut self.stream)?;
+                let slot = tenant.share.transfers.take()?;
+                self.reply(&())?;
+                let arrival = Arrival::new(host, slot, &key, Sender::Save { force }, &self.stream)?;
                 let (vm, domid) = self.restore(arrival, unmonitored)?;
                 record(Some(domid));
                 let mut images = [&vm.plan.kernel].into_iter().chain(&vm.plan.ramdisk);
                 let can_reboot = images.all(|image| image.is_present(host, id));
                 let measurement = Signed::new(&vm.measure(domid, nonce), &host.key);
                 self.reply(&Restored { measurement, can_reboot })
+            }
+            VmOp::Migrate(op) => {
+                moves::answer(self, op).map(|domid| domid.map_or((), |domid| record(Some(domid))))
             }
             VmOp::Mtsd(op) => self.mutual(op),
             VmOp::Logout => {
@@ -127,14 +132,13 @@ impl Request {
         wire::reply(&mut self.stream, value)
     }
 
-    /// The caller sends nothing after its request, so anything to read is its leaving.
-    fn abandoned(&self) -> bool {
-        poll(&mut [PollFd::new(&self.stream, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
-    }
-
-    fn create(&self, spec: Spec, arrival: Option<Arrival>) -> Result<(Arc<Vm>, u16), Fault> {
-        let name = spec.name.clone();
-        let vm = Vm::new(self.host, self.tenant, spec, arrival.as_ref())?;
+    /// Gives a new VM its name for as long as `start` succeeds.
+    pub fn enlist(
+        &self,
+        vm: &Arc<Vm>,
+        start: impl FnOnce() -> Result<u16, Fault>,
+    ) -> Result<u16, Fault> {
+        let name = vm.name().clone();
         let mut vms = lock(&self.tenant.vms);
         if self.tenant.mutual.named(&name).is_some() {
             return Err(Fault::beyond_reach(&name));
@@ -143,9 +147,15 @@ impl Request {
                 format!("you already have a VM named {name}: destroy it, or set another name");
             return Err(Fault::new(Cause::DuplicateName, detail));
         }
+        if vms.get(&name).is_some_and(|other| other.token.get().is_some()) {
+            let detail = format!(
+                "{name} has moved: finish that by `ssc migrate`, or forget it by `ssc destroy`"
+            );
+            return Err(Fault::new(Cause::DuplicateName, detail));
+        }
         let mut deaths: Vec<_> = (vms.iter())
             .filter_map(|(name, vm)| match vm.status().phase {
-                Phase::Dead { at, .. } => Some((at, name.clone())),
+                Phase::Dead { at, .. } if vm.token.get().is_none() => Some((at, name.clone())),
                 _ => None,
             })
             .collect();
@@ -157,21 +167,16 @@ impl Request {
         for (_, oldest) in deaths.iter().rev().skip(MAX_DEAD) {
             vms.remove(oldest);
         }
-        let predecessor = vms.insert(name.clone(), Arc::clone(&vm));
+        let predecessor = vms.insert(name.clone(), Arc::clone(vm));
         drop(vms);
 
-        match vm.start(self.host, self.id, arrival) {
-            Ok(domid) => Ok((vm, domid)),
-            Err(fault) => {
-                self.tenant.replace(&name, &vm, predecessor);
-                Err(fault)
-            }
-        }
+        start().inspect_err(|_| self.tenant.replace(&name, vm, predecessor))
     }
 
     fn restore(&self, arrival: Arrival, unmonitored: bool) -> Result<(Arc<Vm>, u16), Fault> {
-        let Manifest { spec, traps, .. } = arrival.machine.manifest.clone();
-        let (vm, domid) = self.create(spec, Some(arrival))?;
+        let Manifest { spec, traps, .. } = arrival.manifest.clone();
+        let vm = Vm::that_has_run(self.host, self.tenant, spec, Nonce::fresh())?;
+        let domid = self.enlist(&vm, || vm.start(self.host, self.id, Some(arrival)))?;
         let traps = if unmonitored { &[][..] } else { &traps };
         if let Some(Err(error)) = vm.while_live(domid, || await_monitors(self.host, domid, traps)) {
             return self.destroy(&vm).and(Err(error.into()));

@@ -4,42 +4,62 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use ssc_init::lock;
+use ssc_proto::migrate::MAX_TRANSFERS;
 use ssc_proto::{Cause, Fault};
 
 /// A tenant gets 100 turns a second, and can save up two seconds' worth.
 const TURN: Duration = Duration::from_millis(10);
 const SAVINGS: Duration = Duration::from_secs(2);
-/// Each save or restore holds a few megabytes at most.
-const MAX_TRANSFERS: u32 = 4;
 
-#[derive(Default)]
 pub struct Share {
     /// Held during a build, so that another tenant's waits behind one at most.
     pub building: Mutex<()>,
+    /// Each holds a few megabytes.
+    pub transfers: Slots,
     /// When the turns taken so far will have been earned.
     paid_until: Mutex<Option<Instant>>,
-    transfers: Mutex<u32>,
 }
 
-pub struct Transfer<'s>(&'s Share);
+impl Default for Share {
+    fn default() -> Self {
+        let transfers = Slots::new(MAX_TRANSFERS, "saves, restores and moves of one tenant's");
+        Self { building: Mutex::default(), transfers, paid_until: Mutex::default() }
+    }
+}
 
-impl Drop for Transfer<'_> {
+pub struct Slots {
+    taken: Mutex<usize>,
+    most: usize,
+    what: &'static str,
+}
+
+pub struct Slot<'s>(&'s Slots);
+
+impl Slots {
+    pub fn new(most: usize, what: &'static str) -> Self {
+        Self { taken: Mutex::new(0), most, what }
+    }
+
+    pub fn take(&self) -> Result<Slot<'_>, Fault> {
+        let mut taken = lock(&self.taken);
+        if *taken >= self.most {
+            return Err(Fault::new(
+                Cause::Save,
+                format!("there may be {} {} at once", self.most, self.what),
+            ));
+        }
+        *taken += 1;
+        Ok(Slot(self))
+    }
+}
+
+impl Drop for Slot<'_> {
     fn drop(&mut self) {
-        *lock(&self.0.transfers) -= 1;
+        *lock(&self.0.taken) -= 1;
     }
 }
 
 impl Share {
-    pub fn begin_transfer(&self) -> Result<Transfer<'_>, Fault> {
-        let mut transfers = lock(&self.transfers);
-        if *transfers >= MAX_TRANSFERS {
-            let detail = format!("a tenant may have {MAX_TRANSFERS} saves and restores under way");
-            return Err(Fault::new(Cause::Save, detail));
-        }
-        *transfers += 1;
-        Ok(Transfer(self))
-    }
-
     /// Each request, and each ringful of a console, takes one. They are given in order.
     pub fn take_turn(&self) {
         std::thread::sleep(self.book(Instant::now()));

@@ -15,7 +15,6 @@ use crate::deadline::{Deadline, be_impatient};
 use crate::host::{Host, Tenant};
 use crate::plan::Plan;
 use crate::registry::Stop;
-use crate::saves::arrival::Arrival;
 use crate::vm::Vm;
 use crate::xenstore::home;
 
@@ -61,7 +60,7 @@ impl Vtpm {
         host: &Host,
         tenant: &Tenant,
         vm: &Name,
-        arrival: Option<&Arrival>,
+        saved: Option<(&[u8], bool)>,
     ) -> Result<Self, Fault> {
         let (name, serial) = (vtpm::stub_of(vm)?, Nonce::fresh());
         let absent = || Fault::new(Cause::WrongState, format!("{name} is no running vTPM"));
@@ -69,9 +68,9 @@ impl Vtpm {
         let is_genuine =
             |stub: &Arc<Vm>| stub.stock().is_some_and(|stock| stock.as_str() == vtpm::IMAGE);
         let stub = Some(tenant.find(&name)?).filter(is_genuine).ok_or_else(absent)?;
-        if let Some(Arrival { machine, force, .. }) = arrival {
-            ask(host, &stub, &Request::Import { serial, force: *force }, |stream| {
-                wire::write_frame(stream, &machine.vtpm)?;
+        if let Some((state, force)) = saved {
+            ask(host, &stub, &Request::Import { serial, force }, |stream| {
+                wire::write_frame(stream, state)?;
                 wire::outcome::<()>(stream)
             })?;
         }

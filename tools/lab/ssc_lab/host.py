@@ -47,7 +47,7 @@ class Host:
     def is_running(self) -> bool:
         return self._qemu.pid() is not None
 
-    def create(self, stock: bool) -> None:
+    def create(self, stock: bool, shared_storage: bool) -> None:
         """Make the host's folder, whole or not at all."""
         build, draft = self._build, self.folder.with_suffix(".new")
         shutil.rmtree(draft, ignore_errors=True)
@@ -55,7 +55,8 @@ class Host:
         shutil.copyfile(build.efi_image(stock), draft / "esp/EFI/BOOT/BOOTX64.EFI")
         shutil.copyfile(build.file("root/usr/share/OVMF/OVMF_VARS_4M.fd"), draft / "vars.fd")
         tpm.manufacture(build, self.folder.parent, draft / "tpm")
-        disks.make_root_disk(build, draft / "disk.img", identity.make(build, draft, self.number))
+        files = identity.make(build, draft, self.number, shared_storage)
+        disks.make_root_disk(build, draft / "disk.img", files)
         draft.rename(self.folder)
 
     def power_on(self, settings: Settings, network: Network) -> None:

@@ -3,11 +3,12 @@
 import uuid
 from pathlib import Path
 
-from ssc_lab import machine, network
+from ssc_lab import machine, nas, network
 from ssc_lab.build import Build
 from ssc_lab.errors import run
 
 BRIDGE = "xenbr0"
+STORAGE = "/var/lib/ssc/storage"
 
 _SSHD = """\
 AuthorizedKeysFile /etc/ssh/lab_authorized_keys .ssh/authorized_keys
@@ -24,6 +25,12 @@ After=ssh.service
 [Service]
 ExecStart=bash -c 'for _ in {{1..600}}; do \\
     echo up >/dev/tcp/{machine.READY_ADDRESS}/{machine.READY_PORT} && break; sleep 0.5; done'
+"""
+
+_MOUNT = f"""\
+[Service]
+ExecStartPre=sh -c 'mkdir -p {STORAGE}; until mountpoint -q {STORAGE} || \\
+    mount -t nfs4 -o vers=4.2,addr={nas.ADDRESS} {nas.ADDRESS}:/ {STORAGE}; do sleep 1; done'
 """
 
 # Under emulation, each device that udev visits and each module that it loads delays the boot.
@@ -69,7 +76,7 @@ ConnectTimeout 60
 """
 
 
-def make(build: Build, folder: Path, number: int) -> dict[str, str]:
+def make(build: Build, folder: Path, number: int, shared_storage: bool) -> dict[str, str]:
     """Write our side of ssh into the host's folder, and return the files for its disk."""
     _, client_public = _key_pair(build, folder / "ssh_key")
     host_private, host_public = _key_pair(build, folder / "host_key")
@@ -90,6 +97,7 @@ def make(build: Build, folder: Path, number: int) -> dict[str, str]:
         "/etc/systemd/system/systemd-udev-trigger.service.d/lab.conf": _COLDPLUG,
         "/etc/systemd/system.conf.d/lab.conf": _NO_FILTERS,
         **{f"/etc/systemd/system/{unit}": "" for unit in _IDLE_UNITS},
+        **({"/etc/systemd/system/ssc-node.service.d/lab.conf": _MOUNT} if shared_storage else {}),
         "/etc/modprobe.d/lab.conf": _MODULES,
         # These addresses are fixed in QEMU's user network.
         "/etc/systemd/network/10-management.network": (

@@ -9,6 +9,7 @@ from ssc_lab import network, state
 from ssc_lab.build import Build
 from ssc_lab.errors import LabError
 from ssc_lab.host import Host
+from ssc_lab.nas import Nas
 from ssc_lab.parties import Parties
 from ssc_lab.progress import stage
 from ssc_lab.state import Ports, Settings
@@ -68,6 +69,10 @@ class Lab:
         for host in self.hosts:
             if changed and host.is_running():
                 print(f"  {host.name} takes the new settings at its next start", file=sys.stderr)
+        if not settings.hosts:
+            settings.shared_storage = count > 1 and not settings.stock
+        elif count > len(settings.hosts) and not (settings.shared_storage or settings.stock):
+            print("  only a lab that starts with several hosts shares storage", file=sys.stderr)
         for number in range(1, count + 1):
             settings.hosts.setdefault(f"h{number}", Ports())
         state.save(self.folder, settings)
@@ -81,11 +86,16 @@ class Lab:
         if self.network.holder.pid() is None and any(host.is_running() for host in hosts):
             raise LabError("the lab's network has died: run `ssc-lab down`, then `ssc-lab up`")
         self.network.start()
+        if shared := self.settings.shared_storage:
+            with stage("start the file server"):
+                nas = Nas(self.folder, self.build)
+                nas.start(self.network, self.settings.durable)
+                nas.wait()
 
         for host in hosts:
             if not host.folder.exists():
                 with stage(f"make {host.name}'s disk and TPM"):
-                    host.create(stock)
+                    host.create(stock, shared)
             if not host.is_running():
                 host.power_on(self.settings, self.network)
                 state.save(self.folder, self.settings)
@@ -128,6 +138,7 @@ def down(folder: Path, build: Build, purge: bool) -> None:
         for path in folder.iterdir():
             if path.name.startswith("h") and path.name[1:].isdecimal():
                 Host(folder, build, path.name, Ports()).power_off()
+        Nas(folder, build).qemu.stop()
         network.Network(folder, build).holder.stop()
         if purge:
             shutil.rmtree(folder)

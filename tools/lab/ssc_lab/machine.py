@@ -30,29 +30,18 @@ def uplink_mac(number: int) -> str:
 
 
 def command(build: Build, settings: Settings, number: int, ports: Ports, tap: int) -> list[str]:
-    firmware = str(build.file("root/usr/share/OVMF/OVMF_CODE_4M.fd").resolve()).replace(",", ",,")
-    cache = "writeback" if settings.durable else "unsafe"
+    cache = _cache(settings.durable)
     forwards = (
         f"hostfwd=tcp:127.0.0.1:{ports.ssh}-:22,"
         f"guestfwd=tcp:{READY_ADDRESS}:{READY_PORT}-file:{READY_FILE}"
     )
     restrict = "off" if settings.internet else "on"
     options = [
-        ("-accel", "tcg,thread=multi"),
-        ("-machine", "q35,sata=off,smbus=off,i8042=off,vmport=off,smm=off"),
         ("-cpu", ",".join(["max", *(f"{feature}=off" for feature in _HIDDEN_FEATURES)])),
         ("-smp", str(max(1, _CPUS_IN_ALL // len(settings.hosts)))),
         ("-m", f"{settings.memory_mib}M"),
-        ("-display", "none"),
-        ("-serial", "file:serial.log"),
         # The IOMMU must come before the devices behind it.
         ("-device", "intel-iommu,intremap=on,eim=off"),
-        ("-drive", f"if=pflash,format=raw,readonly=on,file={firmware}"),
-        ("-drive", "if=pflash,format=raw,file=vars.fd"),
-        *(
-            ("-fw_cfg", f"name=opt/org.tianocore/{feature},string=no")
-            for feature in ("IPv4PXESupport", "IPv6PXESupport", "IPv4Support", "IPv6Support")
-        ),
         ("-chardev", f"socket,id=swtpm,path={tpm.SOCKET}"),
         ("-tpmdev", "emulator,id=tpm,chardev=swtpm"),
         ("-device", "tpm-tis,tpmdev=tpm"),
@@ -67,6 +56,43 @@ def command(build: Build, settings: Settings, number: int, ports: Ports, tap: in
         ("-device", _nic("uplink", uplink_mac(number))),
         # A device whose DMA Sdom0 can aim anywhere, to try the IOMMU with.
         ("-device", "edu,dma_mask=0xffffffffffff"),
+    ]
+    return _qemu(build, options)
+
+
+def nas(build: Build, durable: bool, tap: int) -> list[str]:
+    options = [
+        ("-cpu", "qemu64"),
+        ("-m", "512M"),
+        ("-kernel", str(build.file("nas/vmlinuz"))),
+        ("-initrd", str(build.file("nas/initrd"))),
+        ("-append", "console=ttyS0 quiet mitigations=off"),
+        ("-drive", f"if=none,id=disk,format=raw,cache={_cache(durable)},file=disk.img"),
+        ("-device", "virtio-blk-pci,drive=disk"),
+        ("-netdev", f"tap,id=uplink,fd={tap}"),
+        ("-device", _nic("uplink", uplink_mac(0xFD))),
+    ]
+    return _qemu(build, options)
+
+
+def _cache(durable: bool) -> str:
+    return "writeback" if durable else "unsafe"
+
+
+def _qemu(build: Build, own: list[tuple[str, str]]) -> list[str]:
+    firmware = str(build.file("root/usr/share/OVMF/OVMF_CODE_4M.fd").resolve()).replace(",", ",,")
+    options = [
+        ("-accel", "tcg,thread=multi"),
+        ("-machine", "q35,sata=off,smbus=off,i8042=off,vmport=off,smm=off"),
+        ("-display", "none"),
+        ("-serial", "file:serial.log"),
+        ("-drive", f"if=pflash,format=raw,readonly=on,file={firmware}"),
+        ("-drive", "if=pflash,format=raw,file=vars.fd"),
+        *(
+            ("-fw_cfg", f"name=opt/org.tianocore/{feature},string=no")
+            for feature in ("IPv4PXESupport", "IPv6PXESupport", "IPv4Support", "IPv6Support")
+        ),
+        *own,
     ]
     qemu = build.tool(build.file("qemu/qemu-system-x86_64").resolve())
     return [*qemu, "-nodefaults", "-no-user-config", *(word for pair in options for word in pair)]

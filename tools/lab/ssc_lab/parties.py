@@ -8,11 +8,10 @@ from ssc_lab import tpm
 from ssc_lab.build import Build
 from ssc_lab.errors import run
 from ssc_lab.host import Host
-from ssc_lab.identity import BRIDGE
+from ssc_lab.identity import BRIDGE, STORAGE
 from ssc_lab.progress import stage
 
 TENANTS = {"alice": "192.0.2.0/25", "bob": "192.0.2.128/25"}
-STORAGE = "/var/lib/ssc/storage"
 
 
 def provider_home(lab: Path) -> Path:

@@ -29,6 +29,7 @@ class Settings:
     memory_mib: int = 4096
     internet: bool = False
     durable: bool = False
+    shared_storage: bool = False
     hosts: dict[str, Ports] = field(default_factory=dict)
 
 

@@ -71,6 +71,17 @@ impl Agent {
         if let Err(error) = self.sweep_storage() {
             eprintln!("cannot tidy the storage: {error}");
         }
+        let plugged = lock(&self.ledger)
+            .domains()
+            .iter()
+            .filter(|domain| domain.plugged)
+            .map(|domain| domain.admission.domid)
+            .collect::<Vec<_>>();
+        for domid in plugged {
+            if let Err(fault) = lock(&self.ledger).seize(domid) {
+                eprintln!("cannot lock domain {domid}'s volumes again: {}", fault.cause);
+            }
+        }
         if let Err(error) = self.with_network(Network::resume) {
             eprintln!("cannot restore the network: {error}");
         }
@@ -95,6 +106,7 @@ impl Agent {
         let (mut last_trouble, mut audit_due) = (None, Instant::now() + AUDIT);
         loop {
             thread::sleep(HOUSEKEEPING);
+            lock(&self.ledger).prune_locks();
             if !lock(&self.links).contains_key(&self.machine.domb()) {
                 audit_due = Instant::now();
             }

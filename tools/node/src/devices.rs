@@ -30,6 +30,7 @@ impl Agent {
         if domain.plugged {
             return Ok(());
         }
+        lock(&self.ledger).seize(domid)?;
         let admission = &domain.admission;
         self.give_first_share(admission).map_err(failed(domid, "set a share of the CPUs"))?;
         if admission.role == Role::Udom0 {

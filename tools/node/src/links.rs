@@ -83,7 +83,7 @@ impl Agent {
         })
     }
 
-    fn open_domb(&self) -> Result<UnixStream, Fault> {
+    pub(crate) fn open_domb(&self) -> Result<UnixStream, Fault> {
         self.open_stream(self.machine.domb()).ok_or_else(|| {
             Fault::new(Cause::Unreachable, "the host's link to domB is down; try again")
         })
@@ -110,7 +110,7 @@ impl Agent {
             FromNode::Info | FromNode::List | FromNode::Challenge { .. } => ANSWER,
             FromNode::Agreements | FromNode::Report { .. } => ANSWER,
             FromNode::Open { .. } | FromNode::Evict { .. } | FromNode::ReleaseMtsd { .. } => WORK,
-            FromNode::Park { .. } | FromNode::Resume { .. } => WORK,
+            FromNode::Park { .. } | FromNode::Resume { .. } | FromNode::Peer { .. } => WORK,
             FromNode::Drain { grace_seconds } => {
                 WORK + Duration::from_secs((*grace_seconds).into())
             }

@@ -74,7 +74,9 @@ pub fn next_step(cause: Cause) -> &'static str {
         }
         Service => "`ssc sd list` shows each SD's verbs, and `ssc dmesg SD` its console.",
         Mtsd => "`ssc mtsd offers` shows what is offered, and what you have agreed to.",
-        Save => "`ssc verify FILE` checks a save, and `ssc list --all` shows each VM's state.",
+        Save => "`ssc list --all` shows each VM's state.",
+        Untrusted => "Run `ssc attest` for each host. If that finds nothing, tell the provider.",
+        Tampered => "Someone between the hosts has changed what they sent: tell the provider.",
         BadConfig => "Mend the file, and give it again. Any earlier configuration stays in force.",
         Unreachable => "Check the host and the network, and try again.",
         BadRequest => "If the request was sound, check that ssc and the host are of one release.",

@@ -23,7 +23,7 @@ use ssc_proto::tenant::{Request, VmOp};
 use cli::{Cli, Command, ProgramCommand, SaveCommand, SdCommand, TrustCommand};
 use commands::{
     admin, alerts, apply, attest, check, console, create, delete, dump, graph, identity, key, list,
-    login, mtsd, restore, rights, save, sd, top, vm, volume,
+    login, migrate, mtsd, restore, rights, save, sd, top, vm, volume,
 };
 use home::Home;
 use host::Udom0;
@@ -98,6 +98,7 @@ fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
         }
         Command::Save(SaveCommand::Restore(asked)) => restore::restore(&udom0()?, &asked),
         Command::Save(SaveCommand::Verify { file, style }) => save::verify(&home()?, &file, style),
+        Command::Save(SaveCommand::Migrate(asked)) => migrate::migrate(&home()?, host, &asked),
         Command::Grant { pair, rights } => rights::grant(&udom0()?, pair, &rights),
         Command::Revoke { pair, rights } => rights::revoke(&udom0()?, pair, &rights),
         Command::Grants(style) => rights::list(&udom0()?, style),

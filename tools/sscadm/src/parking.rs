@@ -1,6 +1,7 @@
 //! `save` and `restore`. Only ciphertext passes through here.
 
 use std::fs::File;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
 use std::io::{self, Seek, Write};
 use std::net::Shutdown;
 use std::path::{self, Path};
@@ -62,7 +63,9 @@ pub fn restore(file: &Path) -> Result<()> {
         let sent = io::copy(&mut source, &mut agent);
         let _ = agent.shutdown(Shutdown::Write);
         match (wire::outcome::<DomId>(&mut agent), sent) {
-            (Err(_), Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+            (Err(_), Err(error)) if !matches!(error.kind(), BrokenPipe | ConnectionReset) => {
+                Err(error.into())
+            }
             (outcome, _) => anyhow::Ok(outcome?),
         }
     };

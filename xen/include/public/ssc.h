@@ -220,21 +220,23 @@ struct xen_ssc_device {
 };
 
 /*
- * For domB, on a UdomU that has suspended itself: survey 64 frames, and copy
- * those that are its own RAM and not all zero.  Bit n is frame @first + n.
+ * For domB, on a UdomU that has suspended itself or whose writes are logged:
+ * survey 64 frames, and copy those that are its own RAM and not all zero.
+ * Bit n of a mask is frame @first + n.
  */
 #define XEN_SSC_gather 0x5353430d
 #define XEN_SSC_GATHER_FRAMES 64
 struct xen_ssc_gather {
     uint64_t buffer;        /* The caller's.  The pages are packed, in order. */
     uint64_t first;
+    uint64_t skip;          /* These are only surveyed. */
     /* OUT */
     uint64_t ram;
     uint64_t copied;
     uint64_t next;          /* No later frame below this one is RAM. */
 };
 
-/* Likewise: let it run on, and tell it that the suspension was cancelled. */
+/* For domB: let a UdomU run on, and tell it that its suspension was cancelled. */
 #define XEN_SSC_resume 0x5353430e
 
 /*

@@ -16,7 +16,7 @@ use ssc_crypto::{Digest, Nonce, PublicKey, Signed};
 use ssc_init::{WATCHED_NODE, lock};
 use ssc_link::Link;
 use ssc_proto::domb::Role;
-use ssc_proto::mtsd::{Condition, Details, Image, Offer, Report, Stage, Standing};
+use ssc_proto::mtsd::{Condition, Details, Image, Manifest, Offer, Report, Stage, Standing};
 use ssc_proto::tenant::{Death, State};
 use ssc_proto::{Cause, Fault, Name, spec};
 use ssc_xen::{Holding, Monitor, Post};
@@ -136,6 +136,12 @@ impl Agreements {
         let all = lock(&self.latest);
         let agreed = all.values().filter(|its| its.stage != Stage::Offered);
         agreed.map(|its| Standing { offer: its.offer.clone(), stage: its.stage }).collect()
+    }
+
+    pub fn covering(&self, plan: &Plan) -> Vec<Manifest> {
+        let all = lock(&self.latest);
+        let manifests = all.values().filter(|its| its.binds()).map(|its| &its.offer.manifest);
+        manifests.filter(|manifest| plan.is_covered_by(manifest)).cloned().collect()
     }
 
     /// Refuses a domain that could slip past a manifest.

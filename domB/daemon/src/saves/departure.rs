@@ -1,30 +1,94 @@
-//! Writes a VM's stream.
+//! Describes a VM that is to leave its domain, and writes its save.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, SystemTime};
 
-use ssc_crypto::SymmetricKey;
-use ssc_migration::{ABANDONED, Baseline, Frames, Header, Machine, Manifest, Writer};
+use ssc_crypto::{Nonce, SymmetricKey};
+use ssc_migration::{ABANDONED, Frames, Header, Manifest, State, Writer};
 use ssc_proto::domb::Role;
 use ssc_proto::node::FromDomb;
 use ssc_proto::save::SaveKey;
 use ssc_proto::{DomId, Fault, RequestId, wire};
-use ssc_xen::Gathered;
 
+use super::pump::Pump;
 use super::suspension::Suspension;
 use super::{baseline, refusal};
 use crate::host::Host;
+use crate::share::Slot;
 use crate::vm::{Phase, Status, Vm, needed_traps};
 
 const TO_STORE: Duration = Duration::from_secs(900);
 
+pub struct Leaving<'v> {
+    pub host: &'v Host,
+    pub vm: &'v Vm,
+    pub domid: u16,
+    id: RequestId,
+    _transfer: Slot<'static>,
+}
+
+impl<'v> Leaving<'v> {
+    pub fn new(host: &'v Host, id: RequestId, vm: &'v Vm) -> Result<Self, Fault> {
+        if vm.role() != Role::UdomU {
+            return Err(refusal("a service domain cannot be saved: it starts afresh instead"));
+        }
+        Ok(Self {
+            host,
+            vm,
+            domid: vm.domid()?,
+            id,
+            _transfer: vm.plan.tenant.share.transfers.take()?,
+        })
+    }
+
+    pub fn with<T>(&self, work: impl FnOnce() -> io::Result<T>) -> Result<T, Fault> {
+        super::with(self.vm, self.domid, work)
+    }
+
+    pub fn manifest(&self) -> Result<Manifest, Fault> {
+        let &Self { host, vm, domid, id, .. } = self;
+        let Status { phase: Phase::Live { leases, .. }, origin, .. } = vm.status() else {
+            return Err(refusal("the VM stopped meanwhile"));
+        };
+        let mut stamps: Vec<Nonce> =
+            host.node.call(id, &FromDomb::Stamps { domid: DomId(domid) })?;
+        stamps.truncate(vm.plan.disks.len());
+        Ok(Manifest {
+            time: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
+            spec: vm.spec.clone(),
+            features: origin.map_or_else(|| host.xen.features(), |origin| Ok(origin.features))?,
+            baseline: baseline(vm.plan.memory_mib),
+            addresses: leases,
+            stamps,
+            rights: vm.plan.tenant.delegations.over(vm),
+            traps: self.with(|| needed_traps(host, domid))?,
+        })
+    }
+
+    /// Comes before the last of its memory is read, since it waits until every vCPU is at rest.
+    pub fn state(&self, _: &Suspension) -> Result<State, Fault> {
+        let vcpus = self.with(|| self.host.xen.vcpus(self.domid))?;
+        let vtpm = self.vm.vtpm.get().map(|vtpm| vtpm.export(self.host)).transpose()?;
+        Ok(State { vcpus, vtpm: vtpm.unwrap_or_default() })
+    }
+}
+
+impl Drop for Leaving<'_> {
+    /// A VM that runs on leaves its manifest behind its disks.
+    fn drop(&mut self) {
+        if self.vm.domid() == Ok(self.domid) && self.vm.signal.stopped().is_none() {
+            self.host.node.tell(self.id, &FromDomb::Unstamp { domid: DomId(self.domid) });
+        }
+    }
+}
+
 /// A suspended VM whose save is stored. It runs on, unless it is ended before this is dropped.
 pub struct Departure<'v> {
+    pub leaving: Leaving<'v>,
     pub suspension: Suspension<'v>,
     pub header: Header,
     pub key: SymmetricKey,
-    id: RequestId,
 }
 
 impl<'v> Departure<'v> {
@@ -36,73 +100,28 @@ impl<'v> Departure<'v> {
         key: &SaveKey,
         peer: &mut UnixStream,
     ) -> Result<Self, Fault> {
-        if vm.role() != Role::UdomU {
-            return Err(refusal("a service domain cannot be saved: it starts afresh instead"));
-        }
-        let (_transfer, header) = (vm.plan.tenant.share.begin_transfer()?, Header::fresh(key));
-        let new =
-            Self { suspension: Suspension::begin(host, vm)?, header, key: header.key(key), id };
-        let machine = new.machine()?;
-        wire::reply(peer, &(u64::from(vm.plan.memory_mib) << 20))?;
-
-        let mut writer = Writer::new(&*peer, &header, &new.key, &machine)?;
-        new.pump(&machine.manifest.baseline, &mut writer)
-            .inspect_err(|_| drop((&*peer).write_all(&ABANDONED)))?;
-        writer.finish()?;
+        let (leaving, header) = (Leaving::new(host, id, vm)?, Header::fresh(key));
+        let new = Self {
+            suspension: Suspension::begin(host, vm, leaving.domid)?,
+            leaving,
+            header,
+            key: header.key(key),
+        };
+        new.write(peer)?;
         peer.set_read_timeout(Some(TO_STORE))?;
         wire::receive_within::<()>(peer, 16)?;
         Ok(new)
     }
 
-    fn machine(&self) -> Result<Machine, Fault> {
-        let Suspension { host, vm, domid } = self.suspension;
-        // This also waits until every vCPU has come to rest.
-        let vcpus = self.suspension.with(|| host.xen.vcpus(domid))?;
-        let Status { phase: Phase::Live { leases, .. }, origin, .. } = vm.status() else {
-            return Err(refusal("the VM stopped meanwhile"));
+    fn write(&self, mut peer: &UnixStream) -> Result<(), Fault> {
+        let (state, manifest) = (self.leaving.state(&self.suspension)?, self.leaving.manifest()?);
+        wire::reply(&mut peer, &(u64::from(manifest.spec.memory_mib) << 20))?;
+        let writer = Writer::new(peer, &self.header, &self.key, &manifest)?;
+        let copy = || {
+            let mut pump = Pump::new(&self.leaving, writer)?;
+            pump.send_all(0..Frames::LIMIT, |_| Ok(()))?;
+            Ok(pump.writer.finish(&state).map(drop)?)
         };
-        let manifest = Manifest {
-            time: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
-            spec: vm.spec.clone(),
-            features: origin.map_or_else(|| host.xen.features(), |origin| Ok(origin.features))?,
-            baseline: baseline(vm.plan.memory_mib),
-            addresses: leases,
-            stamps: (host
-                .node
-                .call::<Vec<_>>(self.id, &FromDomb::Stamps { domid: DomId(domid) })?)
-            .into_iter()
-            .take(vm.plan.disks.len())
-            .collect(),
-            rights: vm.plan.tenant.delegations.over(vm),
-            traps: self.suspension.with(|| needed_traps(host, domid))?,
-        };
-        let vtpm = vm.vtpm.as_ref().map(|vtpm| vtpm.export(host)).transpose()?;
-        Ok(Machine { manifest, vcpus, vtpm: vtpm.unwrap_or_default() })
-    }
-
-    fn pump(&self, baseline: &Baseline, writer: &mut Writer<&UnixStream>) -> Result<(), Fault> {
-        let Suspension { host, domid, .. } = self.suspension;
-        let (mut memory, mut window) = (host.xen.memory_of(domid)?, Some(0));
-        while let Some(first) = window {
-            let memory = &mut memory;
-            let Gathered { ram, copied, pages, next } =
-                self.suspension.with(move || memory.gather(first))?;
-            let frames = Frames { first, ram, data: copied, pages };
-            if baseline.differs(&frames) {
-                writer.put(&frames)?;
-            }
-            window = baseline.window_after(first, next);
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Departure<'_> {
-    /// A VM that runs on leaves its save behind its disks.
-    fn drop(&mut self) {
-        let Suspension { host, vm, domid } = self.suspension;
-        if vm.domid() == Ok(domid) && vm.signal.stopped().is_none() {
-            host.node.tell(self.id, &FromDomb::Unstamp { domid: DomId(domid) });
-        }
+        copy().inspect_err(|_| drop(peer.write_all(&ABANDONED)))
     }
 }

@@ -8,17 +8,27 @@
 pub mod arrival;
 pub mod departure;
 pub mod parking;
+pub mod pump;
 pub mod suspension;
+
+use std::io;
 
 use ssc_builder::Builder;
 use ssc_migration::Baseline;
 use ssc_proto::{Cause, Fault};
 
+use crate::vm::Vm;
+
 /// The operator may read it, so it names no VM or SD.
-fn refusal(detail: impl std::fmt::Display) -> Fault {
+pub fn refusal(detail: impl std::fmt::Display) -> Fault {
     Fault::new(Cause::Save, detail)
 }
 
 fn baseline(memory_mib: u32) -> Baseline {
     Baseline(Builder::frames(memory_mib))
+}
+
+/// Uses a VM's domid, which meanwhile cannot pass to another.
+fn with<T>(vm: &Vm, domid: u16, work: impl FnOnce() -> io::Result<T>) -> Result<T, Fault> {
+    Ok(vm.while_live(domid, work).ok_or_else(|| refusal("the VM stopped meanwhile"))??)
 }

@@ -9,7 +9,7 @@ use ssc_init::lock;
 use ssc_proto::node::Action;
 use ssc_proto::{Cause, DomId, Fault, RequestId, wire};
 
-use super::arrival::Arrival;
+use super::arrival::{Arrival, Sender};
 use super::departure::Departure;
 use super::refusal;
 use crate::host::Host;
@@ -72,7 +72,10 @@ pub fn resume(
              it is not from this boot of this host. Only its tenant can restore it",
         )
     })?;
-    let arrival = Arrival::new(host, vm.plan.tenant, &parked.ticket.key, false, peer);
+    let arrival = vm.plan.tenant.share.transfers.take().and_then(|slot| {
+        wire::reply(peer, &())?;
+        Arrival::new(host, slot, &parked.ticket.key, Sender::Save { force: false }, peer)
+    });
     let domid = recorded(host, id, &vm, Action::Resume, vm.resume(host, id, parked, arrival))?;
     wire::reply(peer, &DomId(domid))
 }

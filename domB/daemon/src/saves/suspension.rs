@@ -55,14 +55,14 @@ pub fn end_of(host: &Host, domid: u16, signal: &Signal) -> io::Result<Option<End
 
 /// The guest runs on once this is dropped.
 pub struct Suspension<'v> {
-    pub host: &'v Host,
-    pub vm: &'v Vm,
-    pub domid: u16,
+    host: &'v Host,
+    vm: &'v Vm,
+    domid: u16,
 }
 
 impl<'v> Suspension<'v> {
-    pub fn begin(host: &'v Host, vm: &'v Vm) -> Result<Self, Fault> {
-        let (domid, mut wish) = (vm.domid()?, lock(&vm.signal.suspension));
+    pub fn begin(host: &'v Host, vm: &'v Vm, domid: u16) -> Result<Self, Fault> {
+        let mut wish = lock(&vm.signal.suspension);
         match (host.domains.observe(host, domid).0, &*wish) {
             (_, Wish::Hold | Wish::Park(_)) => {
                 return Err(refusal("the VM is being saved already"));
@@ -76,7 +76,7 @@ impl<'v> Suspension<'v> {
         }
         drop(wish);
         let (new, started) = (Self { host, vm, domid }, Instant::now());
-        host.domains.ask(host, domid, REQUEST)?;
+        new.with(|| host.domains.ask(host, domid, REQUEST))?;
         while new.with(|| host.xen.domain_info(domid))?.shutdown != Some(Shutdown::Suspend) {
             if started.elapsed() > TO_SUSPEND
                 || (started.elapsed() > TO_ANSWER && new.is_unanswered())
@@ -95,12 +95,8 @@ impl<'v> Suspension<'v> {
         xenstore::asked(self.host, self.domid).is_some_and(|request| request == REQUEST)
     }
 
-    /// Uses its domid, which meanwhile cannot pass to another.
-    pub fn with<T>(&self, work: impl FnOnce() -> io::Result<T>) -> Result<T, Fault> {
-        Ok(self
-            .vm
-            .while_live(self.domid, work)
-            .ok_or_else(|| refusal("the VM stopped meanwhile"))??)
+    fn with<T>(&self, work: impl FnOnce() -> io::Result<T>) -> Result<T, Fault> {
+        super::with(self.vm, self.domid, work)
     }
 
     /// Returns once its domain is on its way out.

@@ -4,6 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use ssc_migration::Manifest;
 use ssc_proto::domb::Role;
 use ssc_proto::node;
 use ssc_proto::spec::Action;
@@ -43,6 +44,22 @@ impl Vm {
         arrival: Option<Arrival>,
     ) -> Result<u16, Fault> {
         self.own(host, move |vm| vm.boot(host, id, arrival)).inspect_err(|_| self.finish(None))
+    }
+
+    /// Builds it from another host's stream, and runs it with the rights that were held over it there.
+    pub fn arrive(
+        self: &Arc<Self>,
+        host: &'static Host,
+        id: RequestId,
+        arrival: Arrival,
+    ) -> Result<u16, Fault> {
+        let (own, Manifest { rights, traps, .. }) = (Arc::clone(self), arrival.manifest.clone());
+        let build = move |vm: &Self| {
+            let domain = vm.boot(host, id, Some(arrival))?;
+            vm.plan.tenant.delegations.adopt(host, &own, &rights);
+            vm.release(host, domain, &traps)
+        };
+        self.own(host, build).inspect_err(|_| self.finish(None))
     }
 
     /// For a VM that `claim_parked` has given. After a failure it is parked still, unless it may have run.
@@ -91,9 +108,15 @@ impl Vm {
         arrival: Option<Arrival>,
     ) -> Result<Domain, Fault> {
         let origin = arrival.as_ref().map(Arrival::origin);
-        let domain = Domain::build(host, id, &self.plan, &self.signal, arrival)?;
+        let domain = Domain::build(
+            host,
+            id,
+            &self.plan,
+            &self.signal,
+            arrival.map(|arrival| (arrival, self)),
+        )?;
         let (domid, leases) = (domain.domid(), domain.leases.clone());
-        if let Some(vtpm) = &self.vtpm {
+        if let Some(vtpm) = self.vtpm.get() {
             vtpm.connect(host, domid, &self.plan, origin.is_none())?;
         }
         self.update(|s| {
@@ -195,7 +218,8 @@ impl Vm {
     /// With no `death`, its tenant destroyed it.
     fn finish(&self, death: Option<Death>) {
         self.plan.tenant.wiring.retire(&self.spec.name);
-        self.vtpm.iter().for_each(|vtpm| vtpm.remove(self.plan.tenant));
+        self.vtpm.get().into_iter().for_each(|vtpm| vtpm.remove(self.plan.tenant));
+        let death = self.token.get().cloned().map(Death::Migrated).or(death);
         let dead = |death| Phase::Dead { death, at: Instant::now() };
         self.update(|status| status.phase = death.map_or(Phase::Forgotten, dead));
         self.plan.tenant.delegations.forget(self);

@@ -9,12 +9,13 @@
 
 mod life;
 
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
-use ssc_crypto::Nonce;
+use ssc_crypto::{Nonce, Signed};
 use ssc_init::lock;
 use ssc_proto::domb::Role;
+use ssc_proto::migrate::Verdict;
 use ssc_proto::mtsd::Manifest;
 use ssc_proto::spec::{Action, Boot, Measurement, Service, Spec};
 use ssc_proto::tenant::{self, Death, Lease, State};
@@ -22,9 +23,10 @@ use ssc_proto::{Cause, DomId, Fault, Name};
 
 use crate::console::Terminal;
 use crate::host::{Host, Tenant};
+use crate::moves::target::Claim;
 use crate::plan::Plan;
 use crate::registry::Signal;
-use crate::saves::arrival::{Arrival, Origin};
+use crate::saves::arrival::Origin;
 use crate::saves::parking::Parked;
 use crate::vtpm::Vtpm;
 pub use life::{await_monitors, needed_traps};
@@ -60,22 +62,40 @@ pub struct Vm {
     pub signal: Arc<Signal>,
     pub plan: Plan,
     pub spec: Spec,
-    pub vtpm: Option<Vtpm>,
+    pub vtpm: OnceLock<Vtpm>,
+    /// Set while it is a whole copy from another host, and waits to be claimed.
+    pub claims: Mutex<Option<mpsc::Sender<Claim>>>,
+    /// Set once it is another host's. It is let out only after the VM's end.
+    pub token: OnceLock<Signed<Verdict>>,
     instance: Nonce,
     status: Mutex<Status>,
     changed: Condvar,
 }
 
 impl Vm {
-    pub fn new(
+    pub fn new(host: &Host, tenant: &'static Tenant, spec: Spec) -> Result<Arc<Self>, Fault> {
+        spec.check()?;
+        let vtpm = spec.vtpm.then(|| Vtpm::of(host, tenant, &spec.name, None)).transpose()?;
+        Self::planned(Plan::of(&host.release, tenant, &spec, None)?, spec, vtpm, Nonce::fresh())
+    }
+
+    /// For the manifest of an `Arrival`, which has checked it.
+    pub fn that_has_run(
         host: &Host,
         tenant: &'static Tenant,
         spec: Spec,
-        arrival: Option<&Arrival>,
+        instance: Nonce,
     ) -> Result<Arc<Self>, Fault> {
-        spec.check()?;
-        let vtpm = spec.vtpm.then(|| Vtpm::of(host, tenant, &spec.name, arrival)).transpose()?;
-        Self::planned(Plan::of(&host.release, tenant, &spec, None)?, spec, vtpm)
+        Self::planned(Plan::of(&host.release, tenant, &spec, None)?, spec, None, instance)
+    }
+
+    /// A parked VM has kept its own.
+    pub fn import_vtpm(&self, host: &Host, state: &[u8], force: bool) -> Result<(), Fault> {
+        if self.spec.vtpm && self.vtpm.get().is_none() {
+            let vtpm = Vtpm::of(host, self.plan.tenant, self.name(), Some((state, force)))?;
+            self.vtpm.get_or_init(|| vtpm);
+        }
+        Ok(())
     }
 
     /// An MTSD, which restarts however it ends.
@@ -86,17 +106,29 @@ impl Vm {
     ) -> Result<Arc<Self>, Fault> {
         let spec = Spec::of_service(manifest.image.name(), manifest.image.name(), Action::Restart);
         let spec = Spec { role: Role::Mtsd, memory_mib: manifest.memory_mib, ..spec };
-        Self::planned(Plan::of(&host.release, tenant, &spec, Some(manifest))?, spec, None)
+        Self::planned(
+            Plan::of(&host.release, tenant, &spec, Some(manifest))?,
+            spec,
+            None,
+            Nonce::fresh(),
+        )
     }
 
-    fn planned(plan: Plan, spec: Spec, vtpm: Option<Vtpm>) -> Result<Arc<Self>, Fault> {
+    fn planned(
+        plan: Plan,
+        spec: Spec,
+        vtpm: Option<Vtpm>,
+        instance: Nonce,
+    ) -> Result<Arc<Self>, Fault> {
         Ok(Arc::new(Self {
             terminal: Terminal::default(),
             signal: Signal::new()?,
-            instance: Nonce::fresh(),
+            instance,
             spec,
             plan,
-            vtpm,
+            vtpm: vtpm.map(OnceLock::from).unwrap_or_default(),
+            claims: Mutex::default(),
+            token: OnceLock::new(),
             status: Mutex::new(Status {
                 phase: Phase::Building,
                 restarts: 0,
@@ -172,8 +204,10 @@ impl Vm {
             instance: Some(self.instance),
             disks: self.spec.disks.clone(),
             vifs: self.spec.vifs.clone(),
+            vtpm: self.spec.vtpm,
         };
         match phase {
+            Phase::Building if lock(&self.claims).is_some() => vm.state = State::Arriving,
             Phase::Building => {}
             Phase::Stopping => vm.state = State::Stopping,
             Phase::Parked(_) => vm.state = State::Parked,
@@ -206,7 +240,7 @@ impl Vm {
             cmdline: plan.cmdline.clone(),
             disks: plan.disks.clone(),
             vifs: plan.vifs.clone(),
-            vtpm: self.vtpm.as_ref().map(|vtpm| vtpm.endorsement.clone()),
+            vtpm: self.vtpm.get().map(|vtpm| vtpm.endorsement.clone()),
             parkable: self.spec.parking.is_some(),
             restored: self.status().origin.map(|origin| origin.save),
         }

@@ -30,6 +30,8 @@ pub enum FromNode {
     Park { domid: DomId },
     /// Restores and runs the VM that is parked in this save. The last reply is its [`DomId`].
     Resume { save: Nonce },
+    /// Replies `()`. The stream is then a link to another host's domB.
+    Peer { passage: Nonce },
     /// Asks every VM to power off, and evicts what is left after the grace. No domain is built
     /// again in this boot. Replies `()`.
     Drain { grace_seconds: u32 },

@@ -36,8 +36,12 @@ pub enum Cause {
     BadConfig,
     /// An MTSD's manifest forbids it, or there is no such offer.
     Mtsd,
-    /// A save is damaged or stale, or the VM cannot be saved.
+    /// A save is damaged or stale, or the VM cannot be saved or moved.
     Save,
+    /// One domB could not attest another.
+    Untrusted,
+    /// A VM was altered on its way between hosts.
+    Tampered,
     /// A connection broke or timed out.
     Unreachable,
     Internal,

@@ -26,6 +26,8 @@ pub enum Request {
     },
     /// Replies `()`. From then on the connection is a byte pipe to the tenant's Udom0.
     Relay { tenant: TenantId },
+    /// From another host. Replies `()`, if domB expects it. From then on it is a byte pipe to domB.
+    Peer { passage: Nonce },
     /// A step of enrolment, which `ssc_attest` defines.
     Enrol(serde_json::Value),
 }

@@ -21,6 +21,7 @@ pub mod dump;
 pub mod extents;
 mod fault;
 pub mod front;
+pub mod migrate;
 pub mod mtsd;
 mod names;
 pub mod node;

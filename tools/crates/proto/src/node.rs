@@ -31,6 +31,12 @@ pub enum FromDomb {
     Unstamp { domid: DomId },
     /// It never ran, so its disks get back the stamps that they had. Replies `()`.
     Restamp { domid: DomId, stamps: Vec<Nonce> },
+    /// Locks the volumes of a domain that is `arriving`. Replies `()`.
+    Seize { domid: DomId },
+    /// Replies `ssc_attest::Evidence`.
+    Evidence { nonce: Nonce },
+    /// Replies `()`. The stream is then a link to that host's domB.
+    Dial { address: std::net::IpAddr, passage: Nonce },
     /// Replies the file's size, a `u64`. Its raw bytes follow.
     Fetch(File),
     /// A cached image failed its check: drop it, so that the tenant can send it again. Replies `()`.
@@ -67,6 +73,9 @@ pub struct Admission {
     /// The offers that bind its tenant.
     #[serde(default)]
     pub agreements: Vec<Digest>,
+    /// Another host still uses its volumes.
+    #[serde(default)]
+    pub arriving: bool,
 }
 
 /// The frontend that Sdom0 serves for a device: the VM's own, or that of the last SD on its way.
@@ -123,6 +132,7 @@ pub enum Action {
     Destroy,
     Save,
     Restore,
+    Migrate,
     /// A VM stopped by itself.
     Stop,
     Restart,
@@ -175,6 +185,7 @@ impl From<&VmOp> for Action {
             VmOp::Destroy { .. } => Self::Destroy,
             VmOp::Save { .. } => Self::Save,
             VmOp::Restore { .. } => Self::Restore,
+            VmOp::Migrate(_) => Self::Migrate,
             VmOp::Logout => Self::Logout,
             VmOp::Mtsd(_) => Self::Mtsd,
         }

@@ -73,6 +73,8 @@ pub enum Request {
     /// Offers a list, which domB takes if its serial is higher than that of the one it has. Replies
     /// the list now in force, an `Option<Signed<Administrators>>`.
     Administrators(Option<Signed<Administrators>>),
+    /// Raises one in the name of `ssc`. Replies `()`.
+    Alert(crate::alerts::Alert),
     /// Passed to domB.
     Vm(VmOp),
     /// Passed to Sdom0, whose answers are not to be trusted.
@@ -102,29 +104,56 @@ pub struct Sd {
 pub enum VmOp {
     /// Builds and seals a VM, and leaves it paused so that the tenant can check the reply, a
     /// `Signed<Measurement>`, before anything runs.
-    Create { spec: Box<Spec>, nonce: Nonce },
+    Create {
+        spec: Box<Spec>,
+        nonce: Nonce,
+    },
     /// Replies `Vec<Vm>`, the dead included.
     List,
     /// Replies `Signed<Measurement>`.
-    Attest { name: Name, nonce: Nonce },
+    Attest {
+        name: Name,
+        nonce: Nonce,
+    },
     /// Replies `()`. Then the stream carries console bytes both ways, starting with the output
     /// that no console has yet shown. It follows the VM through reboots, and ends when it dies.
-    Console { name: Name },
+    Console {
+        name: Name,
+    },
     /// Replies `()`, then one frame of at most [`MAX_LOG`] bytes: the latest console output.
-    Log { name: Name },
+    Log {
+        name: Name,
+    },
     /// Asks the guest to power off. Replies `()` at once or, with `wait`, once it has.
-    Shutdown { name: Name, wait: bool },
+    Shutdown {
+        name: Name,
+        wait: bool,
+    },
     /// Asks the guest to reboot. Replies `()`.
-    Reboot { name: Name },
+    Reboot {
+        name: Name,
+    },
     /// Ends a VM at once, or forgets a dead one. Replies `()`.
-    Destroy { name: Name },
+    Destroy {
+        name: Name,
+    },
     /// As [`crate::save`] says. The VM is then destroyed, unless it is to `keep_running`.
-    Save { name: Name, key: SaveKey, keep_running: bool },
+    Save {
+        name: Name,
+        key: SaveKey,
+        keep_running: bool,
+    },
     /// As [`crate::save`] says, with the key of that one stream. The last reply is a `Restored`,
     /// and the VM is paused as after `Create`. Unless `unmonitored`, it waits for its monitors.
-    Restore { key: SymmetricKey, nonce: Nonce, force: bool, unmonitored: bool },
+    Restore {
+        key: SymmetricKey,
+        nonce: Nonce,
+        force: bool,
+        unmonitored: bool,
+    },
     /// Replies whether Udom0 now stops, as it does when the tenant has no VM left running.
     Logout,
+    Migrate(crate::migrate::Op),
     /// About the operator's offers.
     Mtsd(crate::mtsd::Op),
 }
@@ -158,6 +187,8 @@ pub struct Vm {
     pub disks: Vec<Disk>,
     #[serde(default)]
     pub vifs: Vec<Vif>,
+    #[serde(default)]
+    pub vtpm: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -171,6 +202,8 @@ pub enum State {
     Saving,
     /// In a save of the operator's.
     Parked,
+    /// A whole copy from another host, which waits to be claimed.
+    Arriving,
     Stopping,
     Dead,
 }
@@ -201,6 +234,8 @@ pub enum Death {
     RestartLoop,
     RestartFailed(Fault),
     Evicted,
+    /// With the token that lets it run on the other host.
+    Migrated(Signed<crate::migrate::Verdict>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -211,6 +246,10 @@ pub enum StoreOp {
     /// Replies whether the image is wanted, that is, not cached. If it is, `size` raw bytes follow,
     /// and then a second reply, `()`.
     PutImage { name: Digest, size: u64 },
+    /// Replies its size, a `u64`. Its raw bytes follow.
+    GetImage { name: Digest },
+    /// Replies the `IpAddr` at which other hosts reach this one.
+    Uplink,
     /// Replies `Vec<Volume>`.
     Volumes,
     /// Replies `()`.

@@ -52,11 +52,13 @@ unsafe extern "C" {
         xc: Handle,
         vm: u16,
         first: u64,
+        skip: u64,
         pinned: *mut u8,
         size: usize,
         out: &mut [u64; 3],
     ) -> c_int;
     pub fn shim_check_record(kind: u16, record: *mut u8, length: usize) -> c_int;
+    pub fn shim_log_dirty(xc: Handle, vm: u16, op: c_uint, dirty: *mut u64, words: usize) -> c_int;
     pub fn shim_resume(xc: Handle, vm: u16) -> c_int;
     pub fn shim_domain_info(xc: Handle, domid: u16, out: &mut [u64; 4]) -> c_int;
     pub fn shim_host_info(xc: Handle, out: &mut [u64; 3]) -> c_int;

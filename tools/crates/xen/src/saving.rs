@@ -1,4 +1,4 @@
-//! Reading a VM that has suspended itself, as only domB may.
+//! Reading a VM in order to save or move it, as only domB may.
 
 use std::ffi::CStr;
 use std::io;
@@ -7,6 +7,16 @@ use crate::ffi::{self, check};
 use crate::{GuestMemory, PAGE_SIZE, Xen};
 
 const END: u16 = 0;
+
+#[derive(Clone, Copy)]
+pub enum DirtyLog {
+    Off = 0,
+    On = 1,
+    /// Gives the frames that have been written to, a bit for each, and starts afresh.
+    Take = 2,
+    /// Also those that Xen keeps mapped.
+    TakeLast = 3,
+}
 
 /// Of 64 frames, with a bit for each.
 pub struct Gathered<'m> {
@@ -19,11 +29,12 @@ pub struct Gathered<'m> {
 }
 
 impl GuestMemory<'_> {
-    pub fn gather(&mut self, first: u64) -> io::Result<Gathered<'_>> {
+    /// The frames in `skip` are not copied.
+    pub fn gather(&mut self, first: u64, skip: u64) -> io::Result<Gathered<'_>> {
         let (buffer, mut out) = (self.buffer.bytes(), [0; 3]);
         let (to, size) = (buffer.as_mut_ptr(), buffer.len());
         // SAFETY: the handle is open, and the shim checks that the pinned buffer has room.
-        check(unsafe { ffi::shim_gather(self.xen.0, self.vm, first, to, size, &mut out) })?;
+        check(unsafe { ffi::shim_gather(self.xen.0, self.vm, first, skip, to, size, &mut out) })?;
         let [ram, copied, next] = out;
         let pages = &buffer[..copied.count_ones() as usize * PAGE_SIZE as usize];
         Ok(Gathered { ram, copied, pages, next })
@@ -40,6 +51,14 @@ impl Xen {
         let mut context = vec![0; get(std::ptr::null_mut(), 0)? as usize];
         let size = get(context.as_mut_ptr(), context.len() as u32)?;
         of_vcpus(&context[..size as usize])
+    }
+
+    pub fn log_dirty(&self, vm: u16, op: DirtyLog, dirty: &mut [u64]) -> io::Result<()> {
+        // SAFETY: the handle is open, and the pointer and length are those of one slice.
+        check(unsafe {
+            ffi::shim_log_dirty(self.0, vm, op as u32, dirty.as_mut_ptr(), dirty.len())
+        })
+        .map(drop)
     }
 
     /// The VM is told that its suspension was cancelled.

@@ -180,11 +180,12 @@ int shim_device(xc_interface *xch, uint16_t vm, uint32_t flags, uint32_t offset,
     return ssc_op(xch, &op) ?: !!op.u.device.waiting;
 }
 
-int shim_gather(xc_interface *xch, uint16_t vm, uint64_t first, void *pinned,
-                size_t size, uint64_t out[3])
+int shim_gather(xc_interface *xch, uint16_t vm, uint64_t first, uint64_t skip,
+                void *pinned, size_t size, uint64_t out[3])
 {
     struct xen_ssc_op op = {
-        .cmd = XEN_SSC_gather, .domid = vm, .u.gather = { (uintptr_t)pinned, first },
+        .cmd = XEN_SSC_gather, .domid = vm,
+        .u.gather = { (uintptr_t)pinned, first, skip },
     };
     int rc;
 
@@ -195,6 +196,33 @@ int shim_gather(xc_interface *xch, uint16_t vm, uint64_t first, void *pinned,
     out[2] = op.u.gather.next;
 
     return rc;
+}
+
+/* @op is a DirtyLog. */
+int shim_log_dirty(xc_interface *xch, uint16_t vm, unsigned int op,
+                   uint64_t *dirty, size_t words)
+{
+    size_t size = words * sizeof(*dirty), pages = size / XC_PAGE_SIZE + 1;
+    DECLARE_HYPERCALL_BUFFER(uint64_t, bitmap);
+    long long done;
+
+    if ( op < 2 )
+        return xc_shadow_control(xch, vm,
+                                 op ? XEN_DOMCTL_SHADOW_OP_ENABLE_LOGDIRTY
+                                    : XEN_DOMCTL_SHADOW_OP_OFF, NULL, 0);
+
+    bitmap = xc_hypercall_buffer_alloc_pages(xch, bitmap, pages);
+    if ( !bitmap )
+        return -1;
+
+    done = xc_logdirty_control(xch, vm, XEN_DOMCTL_SHADOW_OP_CLEAN,
+                               HYPERCALL_BUFFER(bitmap), 8 * size,
+                               op == 3 ? XEN_DOMCTL_SHADOW_LOGDIRTY_FINAL : 0,
+                               NULL);
+    memcpy(dirty, bitmap, size);
+    xc_hypercall_buffer_free_pages(xch, bitmap, pages);
+
+    return done == (long long)(8 * size) ? 0 : -1;
 }
 
 int shim_resume(xc_interface *xch, uint16_t vm)

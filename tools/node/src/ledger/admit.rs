@@ -26,7 +26,8 @@ impl Ledger {
         }
         for disk in &admission.disks {
             self.folder(tenant)?.volume(&disk.volume)?;
-            self.check_free(tenant, &disk.volume, disk.writable)?;
+            let check = if admission.arriving { Self::check_free_here } else { Self::check_free };
+            check(self, tenant, &disk.volume, disk.writable)?;
         }
         let leases = self.lease(&admission)?;
         let admitted = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
@@ -67,7 +68,8 @@ impl Ledger {
     }
 
     pub fn release(&mut self, domid: DomId) -> io::Result<()> {
-        self.change_running(|running| running.domains.retain(|kept| kept.admission.domid != domid))
+        let is_kept = |domain: &Domain| domain.admission.domid != domid;
+        self.change_running(|running| running.domains.retain(is_kept)).map(|()| self.prune_locks())
     }
 
     pub fn account(&self, id: TenantId) -> Result<Account, Fault> {

@@ -21,7 +21,7 @@ use ssc_proto::{DomId, Name, TenantId};
 use crate::config::{Config, Segment};
 use crate::leases::History;
 use crate::loopdev::Loop;
-use crate::storage::Transfer;
+use crate::storage::{Lock, Transfer};
 use crate::stored;
 
 pub struct Ledger {
@@ -30,6 +30,8 @@ pub struct Ledger {
     running: Running,
     /// Imports, exports and uploads under way. They end with the agent, so they are not saved.
     pub transfers: Vec<Transfer>,
+    /// On each domain's volumes. They end with the agent too, which takes them again as it starts.
+    pub locks: BTreeMap<DomId, Vec<Lock>>,
     config_file: PathBuf,
     history_file: PathBuf,
     running_file: PathBuf,
@@ -80,6 +82,7 @@ impl Ledger {
             history: stored::load(&history_file)?.unwrap_or_default(),
             running: stored::load(&running_file)?.unwrap_or_default(),
             transfers: Vec::new(),
+            locks: BTreeMap::new(),
             config_file,
             history_file,
             running_file,

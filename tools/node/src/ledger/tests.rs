@@ -80,6 +80,7 @@ pub fn vm(key: PublicKey, domid: u16, volumes: &[(&str, bool)]) -> Admission {
         domid: DomId(domid),
         tenant: (&key).into(),
         role: Role::UdomU,
+        arriving: false,
         agreements: Vec::new(),
         memory_mib: 256,
         vcpus: 2,

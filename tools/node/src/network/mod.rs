@@ -8,6 +8,7 @@
 
 mod dhcp;
 mod filter;
+mod neighbours;
 mod rate;
 
 use std::collections::BTreeMap;
@@ -29,6 +30,7 @@ use crate::program::run;
 use crate::stored::about;
 use crate::sync::comes_true;
 use dhcp::Dnsmasq;
+pub use neighbours::own_address;
 pub use rate::check_rate;
 
 const INTERFACES: &str = "/sys/class/net";
@@ -140,6 +142,9 @@ impl Network {
         sysctl(&format!("ipv4/conf/{bridge}/forwarding"), 1)?;
         sysctl(&format!("ipv4/conf/{uplink}/forwarding"), 1)?;
         sysctl(&format!("ipv4/neigh/{uplink}/proxy_delay"), 0)?;
+        if domain.admission.arriving {
+            domain.leases.iter().for_each(|lease| neighbours::announce(uplink, lease.ip));
+        }
         self.serve(plan, tenant)
     }
 

@@ -1,14 +1,17 @@
 //! domB's requests. It is trusted, and reports its own outcomes by `Record`.
 
 use std::fs;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Write};
+use std::net::{IpAddr, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
+use ssc_crypto::Nonce;
 use ssc_proto::node::{File, FromDomb};
 use ssc_proto::wire::{self, Call};
-use ssc_proto::{Cause, Fault};
+use ssc_proto::{Cause, Fault, RequestId, front};
 
 use super::{Outcome, accept, done, finish, value};
 use crate::agent::Agent;
@@ -16,6 +19,7 @@ use crate::events::{Attempt, Source};
 use crate::sync::lock;
 
 pub const RELEASE: &str = "/usr/lib/ssc";
+const DIAL_TIME: Duration = Duration::from_secs(30);
 
 pub fn answer(agent: &Arc<Agent>, mut stream: UnixStream) {
     let Some(Call { id, op, .. }) = accept(&mut stream, wire::MAX_MESSAGE) else { return };
@@ -37,6 +41,9 @@ pub fn answer(agent: &Arc<Agent>, mut stream: UnixStream) {
         FromDomb::Stamps { domid } => agent.stamps(domid).and_then(value),
         FromDomb::Unstamp { domid } => done(agent.unstamp(domid)),
         FromDomb::Restamp { domid, stamps } => done(agent.restamp(domid, stamps)),
+        FromDomb::Seize { domid } => done(lock(&agent.ledger).seize(domid)),
+        FromDomb::Evidence { nonce } => agent.evidence(&nonce),
+        FromDomb::Dial { address, passage } => dial(id, address, passage, &mut stream),
         FromDomb::Fetch(file) => open(agent, file).and_then(|file| send(file, &mut stream)),
         FromDomb::Discard { tenant, name } => done(agent.shelf(tenant).discard_image(name)),
         FromDomb::Record { tenant, event } => {
@@ -69,7 +76,27 @@ fn open(agent: &Agent, file: File) -> Result<fs::File, Fault> {
     })
 }
 
-fn send(file: fs::File, stream: &mut UnixStream) -> Outcome {
+/// A tenant chooses the address, but not the port or what is said first.
+fn dial(id: RequestId, address: IpAddr, passage: Nonce, domb: &mut UnixStream) -> Outcome {
+    let unreachable = |error| {
+        Fault::new(Cause::Unreachable, format!("this host cannot reach {address}: {error}"))
+    };
+    let mut peer = TcpStream::connect_timeout(&(address, front::PORT).into(), DIAL_TIME)
+        .map_err(unreachable)?;
+    super::front::tune(&peer).and_then(|()| peer.set_read_timeout(Some(DIAL_TIME)))?;
+    // Whatever else listens there must not speak to the tenant.
+    wire::call::<()>(&mut peer, id, &front::Request::Peer { passage }).map_err(|fault| {
+        Fault::new(
+            Cause::Unreachable,
+            format!("{address} does not expect the VM ({})", fault.cause),
+        )
+    })?;
+    wire::reply(domb, &())?;
+    let _ = ssc_link::splice(domb.try_clone()?, peer);
+    Ok(None)
+}
+
+pub(super) fn send(file: fs::File, stream: &mut impl Write) -> Outcome {
     let size = file.metadata()?.len();
     wire::reply(stream, &size)?;
     // A refusal would now be taken for part of the file, so a failure shows as an early end.

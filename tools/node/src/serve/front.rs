@@ -46,7 +46,8 @@ struct Front {
     tpm_turns: Arc<Slots<IpAddr>>,
 }
 
-type Relay = (UnixStream, (Slot<TenantId>, Slot<(TenantId, IpAddr)>));
+/// domB itself limits those that lead to it.
+type Relay = (UnixStream, Option<(Slot<TenantId>, Slot<(TenantId, IpAddr)>)>);
 
 pub fn listen(agent: &Arc<Agent>, listener: &TcpListener) {
     let front = Arc::new(Front {
@@ -82,6 +83,7 @@ impl Front {
         let Call { id, op, .. } = wire::accept(&mut Hurried { stream, deadline }).ok()?;
         let (action, claimed) = match &op {
             Request::Quote { .. } => (Action::Quote, None),
+            Request::Peer { .. } => (Action::Migrate, None),
             Request::Enrol(_) => (Action::Enrol, None),
             Request::Challenge { tenant } => (Action::Login, Some(*tenant)),
             Request::Open { tenant, .. } => (Action::Login, Some(tenant.into())),
@@ -121,9 +123,8 @@ impl Front {
         };
         match request {
             Request::Quote { nonce } => {
-                let key = agent.host.get().expect("the port opens once domB has answered").domb_key;
                 let _turn = self.tpm_turns.take(peer);
-                value(agent.attester.evidence(&nonce, key).map_err(attestation_fault)?)
+                agent.evidence(&nonce)
             }
             Request::Enrol(step) => {
                 let _turn = self.tpm_turns.take(peer);
@@ -132,6 +133,14 @@ impl Front {
             Request::Challenge { tenant } => pass_on(tenant, FromNode::Challenge { tenant }),
             Request::Open { tenant, administrator, ticket } => {
                 pass_on((&tenant).into(), FromNode::Open { tenant, administrator, ticket })
+            }
+            Request::Peer { passage } => {
+                let (_any, mut domb) =
+                    (self.logins.try_take(()).ok_or_else(busy)?, agent.open_domb()?);
+                domb.set_read_timeout(Some(PATIENCE))?;
+                wire::call::<()>(&mut domb, id, &FromNode::Peer { passage })?;
+                *relay = Some((domb, None));
+                value(())
             }
             Request::Relay { tenant } => {
                 let slots =
@@ -144,7 +153,7 @@ impl Front {
                     );
                     Fault::new(Cause::OverLimit, detail)
                 })?;
-                *relay = Some((agent.open_udom0(tenant)?, slots));
+                *relay = Some((agent.open_udom0(tenant)?, Some(slots)));
                 value(())
             }
         }
@@ -163,7 +172,7 @@ fn busy() -> Fault {
     Fault::new(Cause::OverLimit, "the host has too many callers; try again in a moment")
 }
 
-fn tune(stream: &TcpStream) -> io::Result<()> {
+pub(super) fn tune(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     stream.set_write_timeout(Some(PATIENCE))?;
     sockopt::set_socket_keepalive(stream, true)?;

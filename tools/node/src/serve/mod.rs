@@ -17,8 +17,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ssc_attest::host::HostError;
+use ssc_crypto::Nonce;
 use ssc_proto::wire::{self, Call};
 use ssc_proto::{Cause, Fault};
+
+use crate::agent::Agent;
 
 /// How long a local peer may stall in the middle of a request or a transfer.
 const STALL: Duration = Duration::from_secs(300);
@@ -54,6 +57,14 @@ fn finish(stream: &mut impl Write, outcome: Outcome) {
 /// Connections, for ever. A failure to accept one is a passing shortage of descriptors or memory.
 fn arrivals<S>(incoming: impl Iterator<Item = io::Result<S>>) -> impl Iterator<Item = S> {
     incoming.filter_map(|next| next.inspect_err(|_| thread::sleep(Duration::from_millis(100))).ok())
+}
+
+impl Agent {
+    fn evidence(&self, nonce: &Nonce) -> Outcome {
+        let starting = || Fault::new(Cause::HostNotReady, "the node agent is still starting");
+        let key = self.host.get().ok_or_else(starting)?.domb_key;
+        value(self.attester.evidence(nonce, key).map_err(attestation_fault)?)
+    }
 }
 
 fn attestation_fault(error: HostError) -> Fault {

@@ -11,6 +11,7 @@ use ssc_proto::{Cause, Fault, RequestId, TenantId};
 use super::{Outcome, accept, cause, done, finish, value};
 use crate::agent::Agent;
 use crate::events::{Attempt, Source};
+use crate::network;
 use crate::sync::{Slot, lock};
 
 /// Several times the longest request, and little even with every stream of every link in use.
@@ -41,6 +42,11 @@ fn store(agent: &Agent, tenant: TenantId, op: StoreOp, mut stream: InTurn) -> Ou
         StoreOp::Account => value(lock(&agent.ledger).account(tenant)?),
         StoreOp::PutImage { name, size } if shelf.has_image(name, size) => value(false),
         StoreOp::PutImage { name, size } => done(shelf.put_image(name, size, stream)),
+        StoreOp::GetImage { name } => super::domb::send(shelf.image(name)?, stream),
+        StoreOp::Uplink => {
+            let uplink = lock(&agent.ledger).config().host()?.uplink.clone();
+            value(network::own_address(&uplink)?)
+        }
         StoreOp::Volumes => value(shelf.volumes()?),
         StoreOp::Create { name, size } => done(shelf.create(&name, size)),
         StoreOp::Import { name, size, origin, replace } => {
@@ -82,6 +88,7 @@ fn action(op: &StoreOp) -> Action {
     match op {
         StoreOp::Account => Action::Account,
         StoreOp::PutImage { .. } => Action::Upload,
+        StoreOp::GetImage { .. } | StoreOp::Uplink => Action::Migrate,
         StoreOp::Volumes => Action::VolumeList,
         StoreOp::Create { .. } => Action::VolumeCreate,
         StoreOp::Import { .. } => Action::VolumeImport,

@@ -32,7 +32,7 @@ impl Shelf<'_> {
             let (size, item) = (file.metadata()?.len(), Item::Volume(name.clone()));
             let transfer =
                 Transfer { tenant: self.tenant, item, incoming: writable.then_some(size) };
-            (file, size, transfer.begin(&mut ledger, self.ledger))
+            (file, size, transfer.begin(&mut ledger, self.ledger)?)
         };
         if writable {
             unstamp(&file)?;

@@ -9,7 +9,7 @@ use ssc_crypto::Digest;
 use ssc_proto::units::format_size;
 use ssc_proto::{Cause, Fault, Name, TenantId};
 
-use super::entries;
+use super::{Lock, entries};
 use crate::ledger::Ledger;
 use crate::sync::lock;
 
@@ -34,17 +34,27 @@ pub struct Transfer {
 pub struct Claim<'a> {
     ledger: &'a Mutex<Ledger>,
     transfer: Transfer,
+    lock: Option<Lock>,
 }
 
 impl Transfer {
-    pub(super) fn begin<'a>(self, locked: &mut Ledger, ledger: &'a Mutex<Ledger>) -> Claim<'a> {
+    pub(super) fn begin<'a>(
+        self,
+        locked: &mut Ledger,
+        ledger: &'a Mutex<Ledger>,
+    ) -> Result<Claim<'a>, Fault> {
+        let lock = match &self.item {
+            Item::Volume(name) => locked.lock_volume(self.tenant, name, self.incoming.is_some())?,
+            Item::Image(_) => None,
+        };
         locked.transfers.push(self.clone());
-        Claim { ledger, transfer: self }
+        Ok(Claim { ledger, transfer: self, lock })
     }
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
+        self.lock = None;
         let transfers = &mut lock(self.ledger).transfers;
         if let Some(index) = transfers.iter().position(|transfer| *transfer == self.transfer) {
             transfers.swap_remove(index);
@@ -55,6 +65,16 @@ impl Drop for Claim<'_> {
 impl Ledger {
     /// Refuses a volume that someone writes or, for a `writer`, that anyone uses.
     pub fn check_free(&self, tenant: TenantId, volume: &Name, writer: bool) -> Result<(), Fault> {
+        self.check_free_here(tenant, volume, writer)?;
+        self.lock_volume(tenant, volume, writer).map(drop)
+    }
+
+    pub fn check_free_here(
+        &self,
+        tenant: TenantId,
+        volume: &Name,
+        writer: bool,
+    ) -> Result<(), Fault> {
         let clashes = |name: &Name, writes: bool| name == volume && (writer || writes);
         let by_vm = self.domains_of(tenant).find(|domain| {
             domain.admission.disks.iter().any(|disk| clashes(&disk.volume, disk.writable))

@@ -80,7 +80,7 @@ impl Shelf<'_> {
             let (mut ledger, item) = (lock(self.ledger), Item::Image(name));
             ledger.make_room(self.tenant, &item, size)?;
             let transfer = Transfer { tenant: self.tenant, item, incoming: Some(size) };
-            (ledger.folder(self.tenant)?, transfer.begin(&mut ledger, self.ledger))
+            (ledger.folder(self.tenant)?, transfer.begin(&mut ledger, self.ledger)?)
         };
         let draft = folder.draft()?;
         wire::reply(peer, &true)?;

@@ -10,6 +10,7 @@
 mod access;
 mod claims;
 mod images;
+mod locks;
 mod stamps;
 #[cfg(test)]
 mod tests;
@@ -21,11 +22,13 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Mutex;
 
+use rustix::fs::{FlockOperation, flock};
 use ssc_crypto::Digest;
 use ssc_proto::{Cause, Fault, Name, TenantId};
 use tempfile::NamedTempFile;
 
 pub use claims::Transfer;
+pub use locks::Lock;
 pub use stamps::unstamp;
 
 use crate::ledger::Ledger;
@@ -58,10 +61,13 @@ pub fn prepare(root: &Path) -> Result<PathBuf, Fault> {
     })
 }
 
-/// Removes what an earlier run of the agent was receiving.
+/// Removes what no host's agent is still receiving.
 pub fn sweep(root: &Path) -> io::Result<()> {
     for (name, _) in entries::<String>(&root.join(INCOMING))? {
-        fs::remove_file(root.join(INCOMING).join(name))?;
+        let path = root.join(INCOMING).join(name);
+        if Lock::try_on(&path, true)?.is_some() {
+            fs::remove_file(path)?;
+        }
     }
     Ok(())
 }
@@ -112,7 +118,9 @@ impl Folder {
 
     /// A file that vanishes unless it is given to [`install`].
     fn draft(&self) -> io::Result<NamedTempFile> {
-        NamedTempFile::new_in(&self.incoming)
+        let draft = NamedTempFile::new_in(&self.incoming)?;
+        flock(&draft, FlockOperation::LockExclusive)?;
+        Ok(draft)
     }
 }
 
@@ -122,6 +130,7 @@ fn install(draft: NamedTempFile, path: &Path) -> io::Result<()> {
         fs::create_dir_all(folder)?;
         folder.ancestors().take(2).try_for_each(stored::sync_name)?;
     }
+    flock(&draft, FlockOperation::Unlock)?;
     draft.persist(path)?;
     stored::sync_name(path)
 }

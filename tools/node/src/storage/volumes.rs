@@ -93,7 +93,7 @@ impl Shelf<'_> {
             ledger.check_free(self.tenant, name, true)?;
             ledger.make_room(self.tenant, &item, size)?;
             let transfer = Transfer { tenant: self.tenant, item, incoming: Some(size) };
-            (ledger.folder(self.tenant)?, transfer.begin(&mut ledger, self.ledger))
+            (ledger.folder(self.tenant)?, transfer.begin(&mut ledger, self.ledger)?)
         };
         let draft = folder.draft()?;
         set_size(draft.as_file(), size)?;
@@ -109,7 +109,7 @@ impl Shelf<'_> {
             ledger.check_free(self.tenant, name, false)?;
             let item = Item::Volume(name.clone());
             let transfer = Transfer { tenant: self.tenant, item, incoming: None };
-            (file, transfer.begin(&mut ledger, self.ledger))
+            (file, transfer.begin(&mut ledger, self.ledger)?)
         };
         let size = file.metadata()?.len();
         wire::reply(peer, &size)?;

@@ -1,10 +1,11 @@
-//! Saves.
+//! Saves and migration.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Subcommand};
 
-use super::{Linger, Style, Target, example};
+use super::{Linger, Style, Target, example, seconds};
 
 #[derive(Subcommand)]
 pub enum SaveCommand {
@@ -24,6 +25,9 @@ pub enum SaveCommand {
     /// Resume a VM from a save, with its devices, rights and vTPM
     #[command(after_help = example("restore web.save"))]
     Restore(Restore),
+    /// Move a running VM, and all that is connected to it, to another host
+    #[command(after_help = example("migrate web other.example"))]
+    Migrate(Migrate),
     /// Check every byte of a save, and describe it, without a host
     #[command(after_help = example("verify web.save"))]
     Verify {
@@ -50,4 +54,18 @@ pub struct Restore {
     pub without_rights: bool,
     #[command(flatten)]
     pub linger: Linger,
+}
+
+#[derive(Args)]
+pub struct Migrate {
+    #[command(flatten)]
+    pub target: Target,
+    /// The other host, as for `ssc login`
+    pub address: String,
+    /// Refuse a guest whose last copy of memory would take longer than this
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
+    pub max_pause: Duration,
+    /// Settle an earlier move although one of its hosts has died; be sure that it has
+    #[arg(long)]
+    pub force: bool,
 }

@@ -65,6 +65,15 @@ pub fn renew(old: &Udom0) -> Result<Udom0> {
         let text = format!("{} is now the host {}", old.address, new.session.host.host);
         bail!(Failure::distrust(text));
     }
+    adopt(new)
+}
+
+/// Logs in to another host, to which no other command goes unasked.
+pub fn enter(home: &Home, address: &str, tenant: Option<PublicKey>) -> Result<Udom0> {
+    adopt(establish(home, address, tenant)?.0)
+}
+
+fn adopt(new: Udom0) -> Result<Udom0> {
     new.home.update(|logins: &mut Logins| {
         logins.sessions.insert(new.address.clone(), new.session.clone());
     })?;

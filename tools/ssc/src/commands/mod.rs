@@ -14,6 +14,7 @@ pub mod identity;
 pub mod key;
 pub mod list;
 pub mod login;
+pub mod migrate;
 pub mod mtsd;
 pub mod restore;
 pub mod rights;

@@ -91,6 +91,7 @@ pub fn death_code(death: &Death) -> &'static str {
         Death::RestartLoop => "restart-loop",
         Death::RestartFailed(_) => "restart-failed",
         Death::Evicted => "evicted",
+        Death::Migrated(_) => "migrated",
     }
 }
 
@@ -116,6 +117,9 @@ pub fn explain(name: &Name, death: &Death) -> String {
             "{name} could not be restarted: {fault} (cause {}). {}",
             fault.cause,
             next_step(fault.cause)
+        ),
+        Death::Migrated(_) => format!(
+            "{name} has moved to another host. If it does not run there, repeat `ssc migrate`."
         ),
         Death::Evicted => format!("{name} was evicted by the operator: ask why. {again}"),
     }

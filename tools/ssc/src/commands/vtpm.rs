@@ -23,7 +23,7 @@ fn constant<T: std::str::FromStr>(text: &str) -> T {
     text.parse().ok().expect("it is well formed")
 }
 
-/// Runs `build` with the stub ready. After a failure no stub is left.
+/// Runs `build` with the stub ready. After a refusal no stub is left.
 pub fn with_stub<T>(
     udom0: &Udom0,
     vm: &Name,
@@ -51,13 +51,25 @@ pub fn with_stub<T>(
     create::build(udom0, &Spec { disks: vec![disk], ..spec })?;
     let opened =
         open(udom0, &name).with_context(|| format!("{vm}'s vTPM cannot open volume {volume}"));
-    opened.and_then(|()| build()).inspect_err(|_| drop(destroy()))
+    // If only the answer was lost, a VM may be using it.
+    let is_unknown = |error: &anyhow::Error| {
+        error.downcast_ref().is_some_and(|it: &Failure| it.cause == Some(Cause::Unreachable))
+    };
+    opened.and_then(|()| build()).inspect_err(|error| {
+        if !is_unknown(error) {
+            drop(destroy())
+        }
+    })
 }
 
 /// Its name does not give the VM's away.
-fn provide_volume(udom0: &Udom0, vm: &Name) -> Result<Name> {
+pub fn volume_of(udom0: &Udom0, vm: &Name) -> Name {
     let id = Digest(udom0.key.derive("vTPM", vm.as_str().as_bytes()));
-    let name: Name = constant(&format!("{IMAGE}-{id:.12}"));
+    constant(&format!("{IMAGE}-{id:.12}"))
+}
+
+fn provide_volume(udom0: &Udom0, vm: &Name) -> Result<Name> {
+    let name = volume_of(udom0, vm);
     encrypted::record(udom0)?;
     let exists = udom0.volumes()?.iter().any(|volume| volume.name == name);
     match (exists, encrypted::keys(udom0, &name)?) {

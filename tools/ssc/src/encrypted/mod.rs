@@ -60,7 +60,9 @@ pub fn record(udom0: &Udom0) -> Result<usize> {
         udom0.home.update(|keyring: &mut Keyring| {
             for Note { volume, text } in notes {
                 let advance = |keys: &mut Keys| keys.advance(Anchor::try_from(text.clone()));
-                keyring.change(&site, &volume, |entry| entry.keys.iter_mut().for_each(advance));
+                // Hosts that share their storage have an entry each. An anchor fits only its own vault.
+                let entries = keyring.volumes.iter_mut().filter(|entry| entry.volume == volume);
+                entries.filter_map(|entry| entry.keys.as_mut()).for_each(advance);
             }
         })?;
     }

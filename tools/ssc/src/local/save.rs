@@ -37,11 +37,11 @@ impl Save {
             Chunks::new(output::progress("Checking the save".into(), size).wrap_read(&file))?;
         let header = chunks.header;
         let key = header.key(&SaveKey::derive(tenant, header.label));
-        let (machine, mut reader) = Reader::new(chunks, &key)?;
+        let (manifest, mut reader) = Reader::new(chunks, &key, false)?;
         while reader.frames()?.is_some() {}
-        drop(reader);
+        reader.finish()?;
         ensure!(file.read(&mut [0])? == 0, "the save is damaged: bytes follow its end");
         file.rewind()?;
-        Ok(Self { file, size, id: header.id, key, manifest: machine.manifest })
+        Ok(Self { file, size, id: header.id, key, manifest })
     }
 }

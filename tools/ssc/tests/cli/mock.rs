@@ -142,6 +142,7 @@ impl Host {
         self.requests.push(call.id);
         let challenge = Nonce([7; 32]);
         match call.op {
+            front::Request::Peer { .. } => unreachable!(),
             front::Request::Quote { nonce } => {
                 let nonce = self.lies.quote_nonce.unwrap_or(nonce);
                 reply(socket, &self.provider.evidence(nonce, self.domb.public()))?;
@@ -202,6 +203,7 @@ impl Host {
                 let lease =
                     |vif: &ssc_proto::spec::Vif| Lease { mac: vif.mac, ip: [192, 0, 2, 9].into() };
                 let vm = Vm {
+                    vtpm: false,
                     name: spec.name.clone(),
                     role: spec.role,
                     agent: matches!(spec.boot, Boot::Service(_)),

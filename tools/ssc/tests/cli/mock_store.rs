@@ -50,6 +50,7 @@ impl Mock {
 impl Host {
     pub fn store(&mut self, stream: &mut Stream, op: StoreOp) -> Result<(), Fault> {
         match op {
+            StoreOp::GetImage { .. } | StoreOp::Uplink => unreachable!(),
             StoreOp::Account => {
                 let [memory_mib, vcpus, disk_bytes] = [Allowance { used: 1, limit: Some(64) }; 3];
                 let name = "alice".parse().unwrap();

@@ -1,7 +1,7 @@
 //! `verify`, which needs no host.
 
 use ssc_crypto::{Nonce, SecretKey};
-use ssc_migration::{Baseline, Header, Machine, Manifest, Writer};
+use ssc_migration::{Baseline, Header, Manifest, State, Writer};
 use ssc_proto::save::SaveKey;
 use ssc_proto::spec::{Action, Spec};
 
@@ -20,9 +20,8 @@ fn save_of(tenant: &Tenant) -> Vec<u8> {
         rights: vec![],
         traps: vec![],
     };
-    let (header, machine) =
-        (Header::fresh(&key), Machine { manifest, vcpus: vec![], vtpm: vec![] });
-    Writer::new(&mut bytes, &header, &header.key(&key), &machine).unwrap().finish().unwrap();
+    let (header, state) = (Header::fresh(&key), State { vcpus: vec![], vtpm: vec![] });
+    Writer::new(&mut bytes, &header, &header.key(&key), &manifest).unwrap().finish(&state).unwrap();
     bytes
 }
 
