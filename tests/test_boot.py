@@ -81,6 +81,7 @@ def test_a_reboot_by_the_operator_leaves_nothing_of_a_running_vm_in_ram(lab):
     alice.consoles[0].close()
 
 
+@pytest.mark.full
 def test_an_image_changed_by_one_byte(lab):
     switch_off(lab)
     edit_image(lab, b"dom0_mem=1024M,", b"dom0_mem=1023M,")

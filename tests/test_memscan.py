@@ -11,6 +11,8 @@ import pytest
 from rig.lab import BUILD, GUEST, eventually, run, tool
 from rig.tenant import Console
 
+pytestmark = pytest.mark.full
+
 FOUND_SOMETHING = 3
 NO_KERNEL = {"kernel": None, "ramdisk": None, "cmdline": None, "type": None}
 STATES = {"01": "established", "06": "time-wait", "07": "unconnected", "0A": "listen"}
@@ -231,15 +233,12 @@ def test_its_lists_equal_the_guests_own(guest):
     lists_busybox(guest)
 
 
-@pytest.mark.full
 def test_a_busy_guest_raises_no_alert(alice, guest):
     stays_quiet_when_busy(guest)
     assert alerts(alice, "watched") == []
 
 
-@pytest.mark.parametrize(
-    "tamper", [*TAMPERINGS[:2], *(pytest.param(t, marks=pytest.mark.full) for t in TAMPERINGS[2:])]
-)
+@pytest.mark.parametrize("tamper", TAMPERINGS)
 def test_tampering_raises_one_alert(alice, guest, tamper):
     earlier = len(alerts(alice, "watched"))
     kind, text, module = tamper(guest)
@@ -257,7 +256,6 @@ def test_it_reads_nothing_once_its_right_is_revoked(alice, guest):
     assert "may not read watched" in alice.refused("sd", "call", "scan", "ps", "watched")
 
 
-@pytest.mark.full
 def test_debian_booted_by_grub(alice, scanner):
     disk = f"format=raw, vdev=xvda, access=rw, target={GUEST / 'debian.img'}"
     alice.create("debian", memory=512, disk=[disk], vif=[""], **NO_KERNEL)
@@ -297,7 +295,6 @@ def five_levels(tmp_path):
         ram.unlink(missing_ok=True)
 
 
-@pytest.mark.full
 def test_five_level_paging(five_levels):
     guest = five_levels
     guest.shell.run("grep -qw la57 /proc/cpuinfo")

@@ -8,6 +8,8 @@ import pytest
 from rig.lab import BUILD, GUEST, eventually, run
 from rig.tenant import Tenant
 
+pytestmark = pytest.mark.full
+
 WIRE = Path(__file__).parent / "rig/wire.py"
 
 
@@ -73,7 +75,6 @@ def test_the_meter_agrees_with_a_capture_outside(lab, alice, capsys):
     assert "web" not in json.dumps(after)
 
 
-@pytest.mark.full
 def test_both_verify_a_report_offline_and_refuse_a_forged_or_replayed_one(lab, alice, tmp_path):
     alice.agree("meter")
     first, second, forged = (tmp_path / name for name in ("first", "second", "forged"))
@@ -112,7 +113,6 @@ def test_both_verify_a_report_offline_and_refuse_a_forged_or_replayed_one(lab, a
         assert error(first, "--again") == ""
 
 
-@pytest.mark.full
 def test_it_needs_both_signatures_to_start_and_to_end(lab, alice, bob):
     assert "not offered" in alice.refused("mtsd", "accept", "meter")
     lab.root("sscadm mtsd offer alice mtsd:meter")
@@ -152,7 +152,6 @@ def test_it_needs_both_signatures_to_start_and_to_end(lab, alice, bob):
     assert pings(shell) and alice.vms().keys() == {"web"}
 
 
-@pytest.mark.full
 def test_the_tenant_cannot_touch_the_meter_or_go_round_it(lab, alice, tmp_path):
     alice.agree("meter")
     alice.ssc("mtsd", "release", "meter")
@@ -201,7 +200,6 @@ def test_the_tenant_cannot_touch_the_meter_or_go_round_it(lab, alice, tmp_path):
     assert again["total"]["sent_bytes"] > stopped["total"]["sent_bytes"]
 
 
-@pytest.mark.full
 def test_a_guest_cannot_bury_the_meter_in_tiny_segments(alice, tmp_path):
     alice.agree("meter")
     shell = alice.boot("web", vif=[""], disk=[disk_of("splinters", tmp_path)])
@@ -212,7 +210,6 @@ def test_a_guest_cannot_bury_the_meter_in_tiny_segments(alice, tmp_path):
     assert found["failures"] == 0 and found["total"]["sent_packets"] < 8 * 256 + 100
 
 
-@pytest.mark.full
 def test_compliance_tells_the_provider_only_its_verdict(lab, alice, tmp_path):
     code = tmp_path / "code"
     alice.ssc("sd", "hash", GUEST / "vmlinuz", GUEST / "initrd", "-o", code)
@@ -261,7 +258,6 @@ def test_compliance_tells_the_provider_only_its_verdict(lab, alice, tmp_path):
     assert shell.run("/tmp/x").endswith("ran") and alice.json("grants") == []
 
 
-@pytest.mark.full
 def test_a_reboot_of_the_host_does_not_free_the_tenant(lab, alice):
     alice.agree("meter")
     lab.kill()
@@ -272,7 +268,6 @@ def test_a_reboot_of_the_host_does_not_free_the_tenant(lab, alice):
     alice.create("web", "-p", vif=[""])
 
 
-@pytest.mark.full
 def test_a_vm_that_was_saved_before_an_agreement_is_covered_once_restored(alice, tmp_path):
     shell = alice.boot("web", vif=[""])
     shell.address()

@@ -56,6 +56,7 @@ def test_the_firewall_passes_port_80_alone_and_reloads_live(lab, alice, web, tmp
     assert lab.http_status(f"{web.ip}:22", seconds=3) == 0
 
 
+@pytest.mark.full
 def test_the_ids_alerts_and_drops_across_segments(lab, alice, web):
     alerts = alice.alerts_from_now()
     assert lab.http_status(web.ip, "/admin") == 200
@@ -121,7 +122,8 @@ def test_sdom0_cannot_point_a_device_away_from_its_sd(lab, alice, web):
     assert lab.http_status(f"{web.ip}:22", seconds=3) == 0
 
 
-@pytest.mark.parametrize("sd", ["fw", pytest.param("ids", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("sd", ["fw", "ids"])
 def test_a_dead_network_sd_passes_nothing_and_its_successor_serves(lab, alice, web, sd):
     web.run("head -c 20000000 /dev/zero >big")
     load = f"for i in $(seq 30); do curl -s -m 2 -o /dev/null http://{web.ip}/big; done"
@@ -135,6 +137,7 @@ def test_a_dead_network_sd_passes_nothing_and_its_successor_serves(lab, alice, w
     assert lab.http_status(web.ip, "/x.bak", seconds=3) == 0
 
 
+@pytest.mark.full
 def test_writes_wait_for_a_dead_storage_sd_and_then_go_on(alice, web):
     loop = "while [ ! -e stop ] && dd if=big of=/dev/xvda bs=64k seek=1 count=8 conv=fsync 2>log"
     web.run(

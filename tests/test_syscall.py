@@ -11,6 +11,8 @@ import pytest
 
 from rig.lab import BUILD, eventually
 
+pytestmark = pytest.mark.full
+
 RIGHTS = ("MONITOR", "KERN_MEM", "USER_MEM")
 
 
@@ -93,7 +95,6 @@ def test_a_forbidden_call_waits_for_the_tenant_and_a_dead_monitor_pauses_the_vm(
     shell.expect("made:0")
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("vcpus", [1, 2])
 def test_the_stream_equals_straces(alice, monitor, equipped, tmp_path, vcpus):
     shell, program = alice.boot("vm", vcpus=vcpus, **equipped), "/usr/sbin/cryptsetup"
@@ -119,7 +120,6 @@ def test_the_stream_equals_straces(alice, monitor, equipped, tmp_path, vcpus):
     assert [path for call in ours if call["name"] == "openat" for path in paths(call)] == opened
 
 
-@pytest.mark.full
 def test_two_monitors_see_each_call_and_each_is_needed_unless_it_says_not(alice, monitor, tmp_path):
     shell = alice.boot("vm", vcpus=2)
     monitor("first")
@@ -157,7 +157,6 @@ def illegal_program():
     )
 
 
-@pytest.mark.full
 def test_a_vm_is_watched_from_its_first_call_and_across_either_reboot(alice, monitor):
     def await_alert(count, pattern):
         eventually("an alert", lambda: len(alerts()) >= count)

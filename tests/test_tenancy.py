@@ -10,6 +10,8 @@ import pytest
 from rig.lab import BUILD
 from rig.tenant import Console, Tenant
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture
 def alice(lab, alice, tmp_path):
@@ -58,7 +60,6 @@ def boot_with(tenant, probe, folder):
     return shell
 
 
-@pytest.mark.full
 def test_watch_events_count_towards_a_guests_use_of_xenstore(bob, tmp_path):
     burst, rate, seconds = 6000, 200, 30
     events = int(boot_with(bob, "watcher", tmp_path).run(f"/watcher {seconds}"))
@@ -67,7 +68,6 @@ def test_watch_events_count_towards_a_guests_use_of_xenstore(bob, tmp_path):
     bob.destroy_all()
 
 
-@pytest.mark.full
 def test_a_flood_of_domb_xenstore_and_a_console_starves_nobody(alice, bob, tmp_path):
     def seconds_to_boot():
         started = time.monotonic()

@@ -8,6 +8,8 @@ import pytest
 
 from rig.lab import GUEST, eventually, run, tool
 
+pytestmark = pytest.mark.full
+
 PCRS = "sha256:0,4,8,9"
 
 
@@ -49,7 +51,6 @@ def test_the_pcrs_start_with_the_measurement_and_the_stub_goes_with_its_vm(alice
     assert alice.vms("--all") == {}
 
 
-@pytest.mark.full
 def test_a_quote_verifies_up_to_the_providers_root(alice, equipped, tmp_path):
     """`ssc attest` goes from the root to the EK, and tpm2-tools from there to the quote."""
     shell = boot(alice, **equipped)
@@ -86,7 +87,6 @@ def test_a_quote_verifies_up_to_the_providers_root(alice, equipped, tmp_path):
     assert not verifies(nonce)
 
 
-@pytest.mark.full
 def test_a_sealed_secret_outlasts_its_vm_but_not_a_change_of_kernel(lab, alice, equipped, tmp_path):
     secret, unseal = secrets.token_hex(16), "tpm2 unseal -c 0x81000001 -p pcr:sha256:4"
     shell = boot(alice, **equipped)
