@@ -191,8 +191,7 @@ fn stamps<'m>(
     domid: u16,
     Manifest { spec, stamps, .. }: &'m Manifest,
 ) -> Result<(Vec<Nonce>, Option<&'m Name>), Fault> {
-    let mut now: Vec<Nonce> = host.node.call(id, &FromDomb::Stamps { domid: DomId(domid) })?;
-    now.truncate(spec.disks.len());
+    let now = super::stamps(host, id, domid, spec)?;
     let other = spec.disks.iter().enumerate().find(|(i, _)| now.get(*i) != stamps.get(*i));
     Ok((now, other.map(|(_, disk)| &disk.volume)))
 }

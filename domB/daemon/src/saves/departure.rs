@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, SystemTime};
 
-use ssc_crypto::{Nonce, SymmetricKey};
+use ssc_crypto::SymmetricKey;
 use ssc_migration::{ABANDONED, Frames, Header, Manifest, State, Writer};
 use ssc_proto::domb::Role;
 use ssc_proto::node::FromDomb;
@@ -51,9 +51,7 @@ impl<'v> Leaving<'v> {
         let Status { phase: Phase::Live { leases, .. }, origin, .. } = vm.status() else {
             return Err(refusal("the VM stopped meanwhile"));
         };
-        let mut stamps: Vec<Nonce> =
-            host.node.call(id, &FromDomb::Stamps { domid: DomId(domid) })?;
-        stamps.truncate(vm.plan.disks.len());
+        let stamps = super::stamps(host, id, domid, &vm.spec)?;
         Ok(Manifest {
             time: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
             spec: vm.spec.clone(),

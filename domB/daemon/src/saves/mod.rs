@@ -14,9 +14,13 @@ pub mod suspension;
 use std::io;
 
 use ssc_builder::Builder;
+use ssc_crypto::Nonce;
 use ssc_migration::Baseline;
-use ssc_proto::{Cause, Fault};
+use ssc_proto::node::FromDomb;
+use ssc_proto::spec::Spec;
+use ssc_proto::{Cause, DomId, Fault, RequestId};
 
+use crate::host::Host;
 use crate::vm::Vm;
 
 /// The operator may read it, so it names no VM or SD.
@@ -26,6 +30,13 @@ pub fn refusal(detail: impl std::fmt::Display) -> Fault {
 
 fn baseline(memory_mib: u32) -> Baseline {
     Baseline(Builder::frames(memory_mib))
+}
+
+/// Sdom0's word on a domain's volumes: one for each disk at most.
+fn stamps(host: &Host, id: RequestId, domid: u16, spec: &Spec) -> Result<Vec<Nonce>, Fault> {
+    let mut stamps: Vec<Nonce> = host.node.call(id, &FromDomb::Stamps { domid: DomId(domid) })?;
+    stamps.truncate(spec.disks.len());
+    Ok(stamps)
 }
 
 /// Uses a VM's domid, which meanwhile cannot pass to another.
