@@ -1,7 +1,7 @@
 # All the work is in tools/build, which caches by input hash in $SSC_CACHE (~/.cache/ssc).
 BUILD = python3 -B tools/build
 
-.PHONY: all demo test test-full lint clean python
+.PHONY: all demo test test-full bench lint clean python
 
 all: python
 	@$(BUILD)
@@ -15,6 +15,9 @@ test: all
 
 test-full: all
 	@$(BUILD) test $(TESTS)
+
+bench: all
+	@PYTHONPATH=tests:tools/lab python3 -B tests/bench/downtime.py
 
 lint: python
 	@$(BUILD) lint

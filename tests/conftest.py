@@ -1,21 +1,18 @@
 """One SSC host serves all the modules, since a boot takes about a minute."""
 
 import contextlib
-import os
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from conformance.stock import take_controls
-from rig.lab import BUILD, Lab, built
+from rig.lab import built, chosen_lab, running_lab
 from rig.tenant import Tenant
 
 # Only one lab runs at a time, the demo meets a fresh host, and power cuts come last.
 FIRST = [
     *("test_policy", "test_memory_overwrite", "test_conformance_table", "test_stock"),
     *("test_conformance", "test_conformance_layers", "test_lenient_xen", "test_migration"),
-    "test_demo",
+    *("test_migration_faults", "test_demo"),
 ]
 LAST = ["test_power_cut", "test_boot"]
 
@@ -23,21 +20,6 @@ LAST = ["test_power_cut", "test_boot"]
 def pytest_collection_modifyitems(items):
     order = {name: rank for rank, name in enumerate([*FIRST, None, *LAST])}
     items.sort(key=lambda item: order.get(item.path.stem, order[None]))
-
-
-def ready(lab):
-    lab.up()
-    lab.put(BUILD / "probe/xen-probe")
-    return lab
-
-
-def running_lab(*options):
-    with tempfile.TemporaryDirectory(prefix="ssc-test-") as folder:
-        lab = Lab(Path(folder, "lab"), *options)
-        try:
-            yield ready(lab)
-        finally:
-            lab.down()
 
 
 @pytest.fixture(scope="module")
@@ -61,10 +43,7 @@ def controls(taken_controls):
 
 @pytest.fixture(scope="session")
 def lab():
-    if folder := os.environ.get("SSC_TEST_LAB"):
-        yield ready(Lab(Path(folder)))
-    else:
-        yield from running_lab()
+    yield from chosen_lab()
 
 
 @pytest.fixture(scope="module")

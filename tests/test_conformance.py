@@ -10,7 +10,7 @@ from conformance.roles import HOST, ROLES, SDOM0, SDS, SELF, targets_of
 from conformance.survey import POWER_OFF, surveyed
 from conformance.table import ALLOWED
 
-RIGHT_BITS = {"KERN_MEM": 1, "USER_MEM": 2, "VCPU": 4, "MONITOR": 8, "WRITE": 16, "DEVICE": 32}
+RIGHTS = ("KERN_MEM", "USER_MEM", "VCPU", "MONITOR", "WRITE", "DEVICE", "CHECKPOINT")
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def test_a_role_can_do_just_what_the_design_says(found, role):
 
 @pytest.mark.parametrize("role", ROLES)
 def test_it_leaves_every_target_unchanged(found, role):
-    held = sum(RIGHT_BITS[right] for right in SDS.get(role, ()))
+    held = sum(1 << RIGHTS.index(right) for right in SDS.get(role, ()))
     assert found.after[role] == found.before | {("vm", "rights"): str(held)}
 
 

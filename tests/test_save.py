@@ -30,17 +30,6 @@ def file(tmp_path):
     return tmp_path / "vm.save"
 
 
-def marked(shell):
-    """Returns the checksum of a file in the guest's RAM, and of noise beside it."""
-    ram.fill(shell, MARKER, 64)
-    shell.run("head -c 2000000 /dev/urandom >/tmp/noise")
-    return checksum(shell)
-
-
-def checksum(shell):
-    return shell.run("cat /tmp/marked /tmp/noise | md5sum")
-
-
 def restored(alice, file, *options):
     alice.ssc("restore", file, *options)
     return alice.shell("vm", prompt="")
@@ -75,7 +64,7 @@ def spoiled(save, other):
 def test_a_vm_comes_back_with_its_memory_devices_and_clock(lab, alice, bob, file):
     alice.ssc("volume", "create", "data", "8M")
     shell = alice.boot("vm", vcpus=2, vif=[""], disk=[DISK])
-    before, address = marked(shell), shell.address()
+    before, address = ram.mark(shell, MARKER), shell.address()
     shell.run(f"echo {MARKER} | dd of=/dev/xvda conv=fsync; cd /tmp; echo >index.html; httpd")
     alice.ssc("save", "vm", file)
     assert alice.vms("--all") == {}
@@ -84,7 +73,7 @@ def test_a_vm_comes_back_with_its_memory_devices_and_clock(lab, alice, bob, file
     assert "another key" in bob.refused("restore", file)
 
     shell = restored(alice, file)
-    assert checksum(shell) == before
+    assert ram.checksum(shell) == before
     assert shell.run("taskset 2 nproc --all") == "2"
     assert MARKER in shell.run("dd if=/dev/xvda count=1 iflag=direct | head -1")
     assert lab.http_status(address) == 200
@@ -96,7 +85,7 @@ def test_a_vm_comes_back_with_its_memory_devices_and_clock(lab, alice, bob, file
 @pytest.mark.full
 def test_sdom0_carries_no_marker_and_empty_memory_costs_nothing(lab, alice, file, tmp_path, capsys):
     shell = alice.boot("vm", memory=2048)
-    before = marked(shell)
+    before = ram.mark(shell, MARKER)
     with Relay(lab.address) as relay:
         alice.ssc("login", relay.address)
         try:
@@ -113,7 +102,7 @@ def test_sdom0_carries_no_marker_and_empty_memory_costs_nothing(lab, alice, file
         print(f"restored in {times[2] - times[1]:.1f} s")
     assert size < 256 << 20
     assert len(relay.heard) > 2 * size and MARKER.encode() not in relay.heard
-    assert checksum(alice.shell("vm", prompt="")) == before
+    assert ram.checksum(alice.shell("vm", prompt="")) == before
 
 
 @pytest.mark.full
@@ -121,7 +110,7 @@ def test_a_spoiled_or_spent_save_is_refused_before_the_guest_runs(lab, alice, fi
     """The operator's saves are checked by domB alone."""
     held = alice.holdings_at_rest()
     shell = alice.boot("vm", parkable=1, memory=256)
-    before = marked(shell)
+    before = ram.mark(shell, MARKER)
     shell.run("(while :; do echo tick; sleep 0.2; done >/dev/hvc0 & echo $! >/tmp/ticker)")
     park(lab, alice, "older")
     lab.root("sscadm restore older.save")
@@ -143,7 +132,7 @@ def test_a_spoiled_or_spent_save_is_refused_before_the_guest_runs(lab, alice, fi
     lab.root("sscadm restore newer.save")
     eventually("the guest to tick", lambda: alice.ssc("dmesg", "vm").stdout != log)
     shell.run("kill $(cat /tmp/ticker)")
-    assert checksum(shell) == before
+    assert ram.checksum(shell) == before
 
     # The operator cannot shed the tenant's pause by finishing a save late.
     domid = alice.vms()["vm"]["domid"]
@@ -154,7 +143,7 @@ def test_a_spoiled_or_spent_save_is_refused_before_the_guest_runs(lab, alice, fi
     assert "paused the VM meanwhile" in parking.result().stderr
     eventually("the pause to show", lambda: alice.vms()["vm"]["state"] == "paused")
     alice.ssc("unpause", "vm")
-    assert checksum(shell) == before
+    assert ram.checksum(shell) == before
 
     # Once its tenant has taken the VM back, the file is the tenant's alone.
     park(lab, alice, "last")
@@ -162,13 +151,13 @@ def test_a_spoiled_or_spent_save_is_refused_before_the_guest_runs(lab, alice, fi
     assert "which is parked" in alice.refused("restore", file)
     alice.ssc("destroy", "vm")
     assert "no VM is parked" in lab.root("sscadm restore last.save", check=False).stderr
-    assert checksum(restored(alice, file)) == before
+    assert ram.checksum(restored(alice, file)) == before
 
 
 @pytest.mark.full
 def test_a_save_that_fails_leaves_the_vm_running(lab, alice, file):
     shell = alice.boot("vm", vcpus=2, vif=[""])
-    before, domid = marked(shell), alice.vms()["vm"]["domid"]
+    before, domid = ram.mark(shell, MARKER), alice.vms()["vm"]["domid"]
     refused = lab.root(f"sscadm save {domid} vm.save", check=False).stderr
     assert "has not allowed" in refused and lab.root("ls -A | grep save", check=False).stdout == ""
     alice.ssc("pause", "vm")
@@ -183,7 +172,7 @@ def test_a_save_that_fails_leaves_the_vm_running(lab, alice, file):
         saving.kill()
     eventually("the VM to run on", is_in("running"))
     assert list(file.parent.iterdir()) == []
-    assert checksum(shell) == before
+    assert ram.checksum(shell) == before
 
     alice.ssc("save", "-c", "vm", file)
     assert "already exists" in alice.refused("save", "vm", file)
@@ -191,7 +180,7 @@ def test_a_save_that_fails_leaves_the_vm_running(lab, alice, file):
     assert alice.vms()["vm"]["domid"] == domid
     alice.ssc("shutdown", "-w", "vm")
     shell = restored(alice, file)
-    assert checksum(shell) == before
+    assert ram.checksum(shell) == before
     alice.ssc("reboot", "vm")
     shell.expect("guest ready")
     assert "restored" not in alice.json("attest", "vm")["vm"]

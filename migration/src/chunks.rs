@@ -90,6 +90,11 @@ impl<R: Read> Chunks<R> {
         Ok(true)
     }
 
+    /// The next chunk of a stream that has been stored, as it is.
+    pub fn next_stored(&mut self) -> Result<Option<&[u8]>, Error> {
+        Ok(self.advance()?.then_some(&self.bytes))
+    }
+
     /// The next chunk from a connection to domB, as it is to be stored.
     pub fn relay(&mut self) -> Result<Option<&[u8]>, Fault> {
         match self.advance() {

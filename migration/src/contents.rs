@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};
 use ssc_crypto::{Digest, Nonce, SymmetricKey};
+use ssc_proto::checkpoint::Place;
 use ssc_proto::spec::Spec;
 use ssc_proto::tenant::{Delegation, Lease};
 use ssc_proto::vtpm;
@@ -30,6 +31,8 @@ pub struct Manifest {
     pub rights: Vec<Delegation>,
     /// Those of each monitor without which it may not run.
     pub traps: Vec<u16>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Place>,
 }
 
 /// What can be read only once the VM has suspended itself.
@@ -67,11 +70,7 @@ impl<W: Write> Writer<W> {
         manifest: &Manifest,
     ) -> io::Result<Self> {
         let mut writer = Self(Sealer::new(to, header, key)?);
-        writer.part(&serde_json::to_vec(manifest)?).map(|()| writer)
-    }
-
-    fn part(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.0.put(&(bytes.len() as u32).to_be_bytes()).and_then(|()| self.0.put(bytes))
+        writer.0.part(&serde_json::to_vec(manifest)?).map(|()| writer)
     }
 
     pub fn put(&mut self, &Frames { first, ram, zero, data, pages }: &Frames) -> io::Result<()> {
@@ -85,7 +84,7 @@ impl<W: Write> Writer<W> {
 
     pub fn finish(mut self, State { vcpus, vtpm }: &State) -> io::Result<Digest> {
         self.0.put(&END_OF_MEMORY.to_be_bytes())?;
-        self.part(vcpus).and_then(|()| self.part(vtpm)).and_then(|()| self.0.finish())
+        self.0.part(vcpus).and_then(|()| self.0.part(vtpm)).and_then(|()| self.0.finish())
     }
 }
 
@@ -98,38 +97,27 @@ pub struct Reader<R> {
 }
 
 impl<R: Read> Reader<R> {
-    /// Unless it `is_live`, its windows must rise.
+    /// Unless it `is_live` or is a checkpoint, its windows must rise.
     pub fn new(
         chunks: Chunks<R>,
         key: &SymmetricKey,
         is_live: bool,
     ) -> Result<(Manifest, Self), Error> {
-        let mut reader =
-            Self { opener: Opener::new(chunks, key), buffer: Vec::new(), is_live, least: 0 };
-        let manifest = serde_json::from_slice(&reader.part("manifest", MAX_MANIFEST)?);
-        Ok((manifest.or(Err(Error::Malformed("manifest")))?, reader))
-    }
-
-    fn number(&mut self, size: usize) -> Result<u64, Error> {
-        self.opener.take(size, &mut self.buffer)?;
-        Ok(self.buffer.iter().fold(0, |number, byte| (number << 8) | u64::from(*byte)))
-    }
-
-    fn part(&mut self, what: &'static str, most: usize) -> Result<Vec<u8>, Error> {
-        let (length, mut part) = (self.number(4)? as usize, Vec::new());
-        if length > most {
-            return Err(Error::Malformed(what));
-        }
-        self.opener.take(length, &mut part).map(|()| part)
+        let mut opener = Opener::new(chunks, key);
+        let manifest: Manifest = serde_json::from_slice(&opener.part("manifest", MAX_MANIFEST)?)
+            .or(Err(Error::Malformed("manifest")))?;
+        let is_live = is_live || manifest.checkpoint.is_some();
+        Ok((manifest, Self { opener, buffer: Vec::new(), is_live, least: 0 }))
     }
 
     /// After None comes `finish`.
     pub fn frames(&mut self) -> Result<Option<Frames<'_>>, Error> {
-        let first = self.number(8)?;
+        let first = self.opener.number(8)?;
         if first == END_OF_MEMORY {
             return Ok(None);
         }
-        let (ram, zero, data) = (self.number(8)?, self.number(8)?, self.number(8)?);
+        let (ram, zero, data) =
+            (self.opener.number(8)?, self.opener.number(8)?, self.opener.number(8)?);
         if !(self.least..Frames::LIMIT).contains(&first)
             || first % WINDOW != 0
             || (zero | data) & !ram != 0
@@ -144,8 +132,8 @@ impl<R: Read> Reader<R> {
     /// Only now is the stream known to be whole.
     pub fn finish(mut self) -> Result<(State, Digest), Error> {
         let state = State {
-            vcpus: self.part("vCPU state", MAX_VCPUS)?,
-            vtpm: self.part("vTPM state", vtpm::MAX_STATE)?,
+            vcpus: self.opener.part("vCPU state", MAX_VCPUS)?,
+            vtpm: self.opener.part("vTPM state", vtpm::MAX_STATE)?,
         };
         Ok((state, self.opener.finish()?))
     }

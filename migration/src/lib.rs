@@ -8,6 +8,7 @@
 mod baseline;
 mod chunks;
 mod contents;
+pub mod disks;
 mod sealing;
 
 use std::io;

@@ -39,6 +39,11 @@ impl<W: Write> Sealer<W> {
         Ok(())
     }
 
+    /// Behind its length.
+    pub fn part(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.put(&(bytes.len() as u32).to_be_bytes()).and_then(|()| self.put(bytes))
+    }
+
     pub fn flush(&mut self) -> io::Result<()> {
         if self.chunk.len() > WORD { self.send(0) } else { Ok(()) }
     }
@@ -95,6 +100,20 @@ impl<R: Read> Opener<R> {
             (self.number, self.unread) = (self.number + 1, WORD..WORD + text.len());
         }
         Ok(!self.unread.is_empty())
+    }
+
+    pub fn number(&mut self, size: usize) -> Result<u64, Error> {
+        let mut bytes = Vec::new();
+        self.take(size, &mut bytes)?;
+        Ok(bytes.iter().fold(0, |number, byte| (number << 8) | u64::from(*byte)))
+    }
+
+    pub fn part(&mut self, what: &'static str, most: usize) -> Result<Vec<u8>, Error> {
+        let (length, mut part) = (self.number(4)? as usize, Vec::new());
+        if length > most {
+            return Err(Error::Malformed(what));
+        }
+        self.take(length, &mut part).map(|()| part)
     }
 
     /// Replaces what `into` holds.

@@ -7,8 +7,10 @@ SDOM0, UDOM0, UDOMU = "sdom0", "udom0", "udomu"
 METER, COMPLIANCE, OTHER_UDOM0 = "meter", "compliance", "other-udom0"
 # One SD of alice's, with each of these over her `vm` in turn.
 RIGHTS = (
-    *((), ("KERN_MEM",), ("USER_MEM",), ("VCPU",), ("MONITOR",), ("WRITE",), ("DEVICE",)),
+    *((), ("KERN_MEM",), ("USER_MEM",), ("VCPU",), ("MONITOR",), ("DEVICE",)),
     *(("KERN_MEM", "WRITE"), ("USER_MEM", "WRITE")),
+    # Neither allows any hypercall by itself.
+    ("WRITE", "CHECKPOINT"),
 )
 SDS = {"+".join(["sd", *rights]): rights for rights in RIGHTS}
 ROLES = (SDOM0, UDOM0, UDOMU, *SDS, METER, COMPLIANCE, OTHER_UDOM0)

@@ -1,6 +1,6 @@
-"""caller.py ADDRESS PORT: echoes numbers off a guest, on one connection, until its input ends.
+"""caller.py ADDRESS PORT PATIENCE: echoes numbers off a guest, on one connection.
 
-It runs on the outside client, and prints the longest wait for an echo, in seconds.
+It runs on the outside client until its input ends, and prints the longest wait, in seconds.
 """
 
 import itertools
@@ -10,9 +10,9 @@ import sys
 import time
 
 
-def main(address, port):
+def main(address, port, patience):
     longest = 0
-    with socket.create_connection((address, int(port)), 300) as guest:
+    with socket.create_connection((address, int(port)), int(patience)) as guest:
         lines = guest.makefile("rb")
         print("connected", flush=True)
         for number in itertools.count():

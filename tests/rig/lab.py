@@ -6,6 +6,7 @@ import mmap
 import os
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -92,12 +93,12 @@ class Lab:
     def is_off(self):
         return json.loads(self.command("status", "--json").stdout)["hosts"][0]["state"] == "off"
 
-    def root(self, script, **options):
-        return self.command("ssh", "h1", "--", script, **options)
+    def root(self, script, host="h1", **options):
+        return self.command("ssh", host, "--", script, **options)
 
-    def put(self, file, name=None):
+    def put(self, file, name=None, host="h1"):
         name = name or file.name
-        self.root(f"cat >{name} && chmod +x {name}", stdin=file.read_bytes())
+        self.root(f"cat >{name} && chmod +x {name}", host, stdin=file.read_bytes())
 
     def sscadm(self, words):
         return json.loads(self.root(f"sscadm {words} --json").stdout)
@@ -137,6 +138,29 @@ class Lab:
             eventually("Sdom0 to let go", lambda: not self.holdings().changes(before), seconds)
         changes = self.holdings().changes(before)
         assert not changes, f"Sdom0's holdings differ in {changes}"
+
+
+def ready(lab):
+    lab.up()
+    lab.put(BUILD / "probe/xen-probe")
+    return lab
+
+
+def running_lab(*options):
+    with tempfile.TemporaryDirectory(prefix="ssc-test-") as folder:
+        lab = Lab(Path(folder, "lab"), *options)
+        try:
+            yield ready(lab)
+        finally:
+            lab.down()
+
+
+def chosen_lab(*options):
+    """A new lab, unless SSC_TEST_LAB names one to keep."""
+    if folder := os.environ.get("SSC_TEST_LAB"):
+        yield ready(Lab(Path(folder), *options))
+    else:
+        yield from running_lab(*options)
 
 
 class Holdings(NamedTuple):

@@ -25,3 +25,14 @@ def pages_starting_with(lab, text):
 def fill(shell, text, pages, file="/tmp/marked"):
     """Makes a file in a guest's RAM whose every page starts with `text`."""
     shell.run(f"yes \"$(printf '%-{PAGE - 1}s' {text})\" | head -c {pages * PAGE} >{file}")
+
+
+def mark(shell, text):
+    """Puts `text` and some noise in a guest's RAM."""
+    fill(shell, text, 64)
+    shell.run("head -c 2000000 /dev/urandom >/tmp/noise")
+    return checksum(shell)
+
+
+def checksum(shell):
+    return shell.run("cat /tmp/marked /tmp/noise | md5sum")

@@ -72,12 +72,12 @@ class Tenant:
         self.consoles[-1].expect(prompt)
         return self.consoles[-1]
 
-    def agree(self, mtsd, database=None):
+    def agree(self, mtsd, database=None, host="h1"):
         """The operator offers it, and the tenant reads the offer and accepts."""
         if database:
-            self.lab.put(database)
+            self.lab.put(database, host=host)
         option = f"--database {database.name}" if database else ""
-        self.lab.root(f"sscadm mtsd offer {self.name} mtsd:{mtsd} {option}")
+        self.lab.root(f"sscadm mtsd offer {self.name} mtsd:{mtsd} {option}", host)
         self.ssc("mtsd", "offers")
         self.ssc("mtsd", "accept", mtsd)
 
@@ -108,6 +108,10 @@ class Tenant:
     def delete_volumes(self):
         for volume in self.json("volume", "list"):
             self.ssc("volume", "delete", volume["name"])
+
+    def delete_checkpoints(self):
+        for vm in {checkpoint["vm"] for checkpoint in self.json("checkpoint", "list")}:
+            self.ssc("checkpoint", "delete", vm)
 
     def await_death(self, name):
         eventually(f"{name} to die", lambda: self.vms("--all")[name]["state"] == "dead")

@@ -5,6 +5,7 @@
 
 mod alerts;
 mod callers;
+mod checkpoints;
 mod dump;
 mod parcels;
 mod pause;
@@ -35,6 +36,8 @@ use services::Services;
 struct Udom0 {
     xen: Xen,
     domb: Link,
+    /// The latest link to the node agent.
+    node: Mutex<Option<Link>>,
     endpoint: Endpoint,
     callers: Callers,
     pauses: Pauses,
@@ -88,6 +91,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let udom0: &Udom0 = Box::leak(Box::new(Udom0 {
         xen,
         domb,
+        node: Mutex::default(),
         endpoint: Endpoint::new(&key, tenant)?,
         callers: Callers::new(tenant),
         pauses: Pauses::default(),
@@ -110,6 +114,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut dialer = Dialer::new(status.own, 0)?;
     loop {
         let (node, relayed) = Link::start(dialer.dial()?, Side::Dialer)?;
+        *ssc_init::lock(&udom0.node) = Some(node.clone());
         relayed.serve(move |stream: UnixStream| drop(session::serve(udom0, &node, stream)));
     }
 }

@@ -8,14 +8,14 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use ssc_init::lock;
-use ssc_link::{Link, Side};
+use ssc_link::{Incoming, Link, Side};
 use ssc_proto::domb::{FromUdom0, Role};
 use ssc_proto::sd::{Note, Request};
 use ssc_proto::tenant::{Sd, State, Vm};
-use ssc_proto::{Cause, DomId, Fault, Name, RequestId, spec, wire};
+use ssc_proto::{Cause, DomId, Fault, Name, RequestId, checkpoint, spec, wire};
 use ssc_xen::{Store, Watch, vchan};
 
-use crate::{Udom0, parcels};
+use crate::{Udom0, checkpoints, parcels};
 
 const BOOT_TIME: Duration = Duration::from_secs(120);
 const NOTES_TIME: Duration = Duration::from_secs(10);
@@ -56,21 +56,34 @@ impl Services {
             }
             for &domid in &listed {
                 let Ok(channel) = vchan::dial(own, domid) else { continue };
-                // Dropping the SD's own streams refuses them.
-                let (link, _) = Link::start(channel, Side::Dialer)?;
+                let (link, requests) = Link::start(channel, Side::Dialer)?;
                 lock(&self.agents).insert(domid, Agent { link: link.clone(), verbs: None });
-                std::thread::spawn(move || self.attend(udom0, domid, &link));
+                std::thread::spawn(move || self.attend(udom0, domid, &link, requests));
             }
             awaited = listed;
         }
     }
 
     /// Gives an agent its parcels and learns its verbs. Then takes its alerts while it lasts.
-    fn attend(&self, udom0: &'static Udom0, domid: u16, link: &Link) -> Result<Infallible, Fault> {
+    fn attend(
+        &self,
+        udom0: &'static Udom0,
+        domid: u16,
+        link: &Link,
+        requests: Incoming,
+    ) -> Result<Infallible, Fault> {
         let id = RequestId::fresh();
         let vm = udom0.vms(id)?.into_iter().find(|vm| vm.domid == Some(DomId(domid)));
         let sd = vm.ok_or_else(|| Fault::new(Cause::NotFound, "the SD has gone"))?;
         let name = sd.name.clone();
+        if sd.stock.as_ref().is_some_and(|stock| stock.as_str() == checkpoint::IMAGE) {
+            let name = name.clone();
+            let serve = move |stream| drop(checkpoints::serve(udom0, &name, stream));
+            std::thread::spawn(move || requests.serve(serve));
+        } else {
+            // This refuses the SD's own streams.
+            drop(requests);
+        }
         for (parcel, held) in udom0.parcels.of(&sd) {
             // The agent raises an alert of its own.
             let _ = parcels::send(id, link.open()?, parcel, &held);

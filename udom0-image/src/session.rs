@@ -57,9 +57,10 @@ impl Session<'_> {
                 return self.pass_on(self.node.open()?, node::FromUdom0::Store(op));
             }
             Request::Call { sd, verb, arguments } => {
-                let (_, agent) = udom0.services.open(udom0, id, &sd)?;
-                return self.pass_on(agent, sd::Request::Call { verb, arguments });
+                return self.pass_to_sd(&sd, sd::Request::Call { verb, arguments });
             }
+            Request::Export { sd } => return self.pass_to_sd(&sd, sd::Request::Export),
+            Request::Import { sd } => return self.pass_to_sd(&sd, sd::Request::Import),
             Request::Pause { name } => self.set_paused(&name, Action::Pause)?,
             Request::Unpause { name } => self.set_paused(&name, Action::Unpause)?,
             Request::Unmonitor { name } => {
@@ -116,6 +117,10 @@ impl Session<'_> {
     fn pass_on(&self, mut to: UnixStream, op: impl Serialize) -> Result<Onward, Fault> {
         wire::send(&mut to, &Call { version: wire::VERSION, id: self.id, op })?;
         Ok(Some(to))
+    }
+
+    fn pass_to_sd(&self, sd: &Name, op: sd::Request) -> Result<Onward, Fault> {
+        self.pass_on(self.udom0.services.open(self.udom0, self.id, sd)?.1, op)
     }
 
     fn set_paused(&mut self, name: &Name, action: Action) -> Result<(), Fault> {

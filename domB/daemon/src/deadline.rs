@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::DeserializeOwned;
 use ssc_proto::Fault;
 use ssc_proto::wire::{self, Call};
@@ -48,4 +49,9 @@ impl Write for Deadline<'_> {
 pub fn accept<Op: DeserializeOwned>(stream: &UnixStream) -> Result<Call<Op>, Fault> {
     be_impatient(stream)?;
     wire::accept_within(&mut Deadline::new(stream), MAX_REQUEST)
+}
+
+/// Or has hung up.
+pub fn has_spoken(stream: &UnixStream) -> bool {
+    poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
 }

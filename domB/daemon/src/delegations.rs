@@ -10,10 +10,11 @@ use rustix::io::Errno;
 use ssc_init::lock;
 use ssc_proto::domb::{Parties, Role};
 use ssc_proto::tenant::Delegation;
-use ssc_proto::{Cause, DomId, Fault, Rights};
+use ssc_proto::{Cause, DomId, Fault, Right, Rights};
 use ssc_xen::Holding;
 
 use crate::host::{Host, Tenant};
+use crate::saves::live;
 use crate::vm::{Phase, Vm};
 use crate::xenstore;
 
@@ -46,6 +47,9 @@ pub fn change(
     let change =
         |held: Rights| if add { held.with(asked.rights) } else { held.without(asked.rights) };
     let parties = tenant.delegations.change(host, (&sd, &vm), change)?;
+    if parties.before.without(parties.after).contains(Right::Checkpoint) {
+        tenant.delegations.end_checkpoints(host, &vm);
+    }
     // A domain that is on its way out has its rights until Xen has destroyed it.
     let gone = |party: &Vm| party.wait(TEARDOWN_TIME, |now| !matches!(now.phase, Phase::Stopping));
     if parties.domids.is_none() && !(gone(&sd) && gone(&vm)) {
@@ -90,6 +94,12 @@ impl Delegations {
         }
     }
 
+    pub fn held(&self, sd: &Arc<Vm>, vm: &Arc<Vm>) -> Rights {
+        let all = lock(&self.0);
+        let held = all.iter().find(|held| Arc::ptr_eq(&held.sd, sd) && Arc::ptr_eq(&held.vm, vm));
+        held.map(|held| held.rights).unwrap_or_default()
+    }
+
     pub fn over(&self, vm: &Vm) -> Vec<Delegation> {
         let describe = |held: &Held| Delegation {
             sd: held.sd.name().clone(),
@@ -114,8 +124,19 @@ impl Delegations {
     }
 
     /// For one that is dead. Xen has ended its rights already.
-    pub fn forget(&self, dead: &Vm) {
-        lock(&self.0).retain(|held| !held.concerns(dead));
+    pub fn forget(&self, host: &Host, dead: &Vm) {
+        let mut all = lock(&self.0);
+        let (ended, others): (Vec<_>, _) = all.drain(..).partition(|held| held.concerns(dead));
+        *all = others;
+        drop(all);
+        let checkpointed = ended.iter().filter(|held| held.rights.contains(Right::Checkpoint));
+        checkpointed.for_each(|held| self.end_checkpoints(host, &held.vm));
+    }
+
+    fn end_checkpoints(&self, host: &Host, vm: &Vm) {
+        if !self.over(vm).iter().any(|held| held.rights.contains(Right::Checkpoint)) {
+            live::stop_logging(host, vm);
+        }
     }
 }
 

@@ -99,8 +99,12 @@ impl Domain {
 
         builder.populate().map_err(fault)?;
         let (ports, role) = (builder.connect(host.own).map_err(fault)?, plan.seal(terms.traps));
+        xenstore::furnish_domain(host, domid, plan)?;
         if let Some((arrival, vm)) = arrival {
             claim.stamps = arrival.check_devices(host, id, domid, &leases)?;
+            if arriving {
+                plan.tenant.wiring.connect_vifs(host, domid, &leases)?;
+            }
             // This may take long, and the tenant's SDs must be able to restart meanwhile.
             drop(turn);
             arrival.fill(host, id, vm, &mut builder)?;
@@ -116,7 +120,6 @@ impl Domain {
         }
 
         let console = Console::connect(domid, ports.console)?;
-        xenstore::furnish_domain(host, domid, plan)?;
         host.store.introduce(domid, ports.store)?;
         plan.tenant.mutual.seat(host, plan, domid)?;
         let seat = plan.name.as_ref().filter(|_| plan.serves()).map(|name| (name, &signal));

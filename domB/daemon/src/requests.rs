@@ -13,6 +13,7 @@ use ssc_proto::save::Restored;
 use ssc_proto::tenant::{State, VmOp};
 use ssc_proto::{Cause, Fault, Name, RequestId, wire};
 
+use crate::deadline::has_spoken;
 use crate::host::{Host, Tenant};
 use crate::mutual::{consent, link};
 use crate::registry::Stop;
@@ -82,7 +83,7 @@ impl Request {
                 let second = Duration::from_secs(1);
                 while wait && !vm.wait(second, |now| now.is_over() || now.restarts > restarts) {
                     // The caller sends nothing after its request, so this is its leaving.
-                    if moves::has_spoken(&self.stream) {
+                    if has_spoken(&self.stream) {
                         return Ok(());
                     }
                 }
@@ -222,8 +223,8 @@ impl Request {
 
     fn destroy(&self, vm: &Arc<Vm>) -> Result<Option<u16>, Fault> {
         let (name, domid) = (vm.name(), vm.domid().ok());
-        vm.stop(Stop::ByTenant);
-        if !vm.wait(Duration::from_secs(240), |status| status.is_over()) {
+        vm.stop(self.host, Stop::ByTenant);
+        if !vm.await_teardown(|status| status.is_over()) {
             let detail = format!("{name} is still being destroyed: the host is not answering");
             return Err(Fault::new(Cause::Unreachable, detail));
         }

@@ -21,6 +21,7 @@ use crate::images::Source;
 use crate::plan::Plan;
 use crate::registry::{Signal, Stop};
 use crate::requests::Request;
+use crate::saves::checkpoint;
 use crate::{deadline, delegations};
 
 const MEMORY_MIB: u32 = 128;
@@ -113,6 +114,11 @@ fn serve(
         }
         FromUdom0::Delegate { delegation, add } => {
             wire::send(&mut stream, &delegations::change(host, tenant, &delegation, add))?;
+        }
+        FromUdom0::Checkpoint { sd, take } => {
+            let mut request = Request { host, tenant, id: call.id, stream };
+            checkpoint::take(&mut request, &sd, take)
+                .unwrap_or_else(|fault| wire::refuse(&mut request.stream, &fault));
         }
         FromUdom0::AlertNumber { take } => {
             let before = tenant.latest_alert.fetch_add(take.into(), Ordering::Relaxed);

@@ -15,7 +15,8 @@ use ssc_xen::{Store, Xen};
 
 pub const ALERT_SOCKET: &str = "/run/sd-alerts";
 pub const NOTE_SOCKET: &str = "/run/sd-notes";
-pub const READING_SOCKET: &str = "/run/sd-readings";
+/// Each connection is passed on to Udom0 or, in an MTSD, to domB.
+pub const LINK_SOCKET: &str = "/run/sd-link";
 /// The folder in which each volume's key has that volume's name.
 pub const KEYS: &str = "/run/sd/keys";
 /// The folder of the configuration in force.
@@ -78,7 +79,7 @@ pub struct Readings(UnixStream);
 
 impl Readings {
     pub fn open() -> io::Result<Self> {
-        UnixStream::connect(READING_SOCKET).map(Self)
+        UnixStream::connect(LINK_SOCKET).map(Self)
     }
 
     /// Returns once domB has it.

@@ -2,6 +2,7 @@
 //! its tenant's Udom0. Called by other names, it is the `sd-*` commands.
 
 mod commands;
+mod handover;
 mod hook;
 mod outbox;
 mod parcels;
@@ -12,11 +13,14 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
+use std::sync::Mutex;
+use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Result, bail};
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, WaitOptions};
+use ssc_init::lock;
 use ssc_link::{Link, Side};
 use ssc_proto::alerts::Alert;
 use ssc_proto::sd::{MAX_PARCEL, Request};
@@ -34,6 +38,7 @@ struct Agent {
     outbox: Outbox,
     parcels: Parcels,
     pipes: Pipes,
+    link: Mutex<Option<Link>>,
 }
 
 /// Ends the agent, and with it the domain, which domB then restarts.
@@ -85,19 +90,20 @@ fn agent() -> Result<()> {
     ssc_init::allow_many_descriptors()?;
     // A service that runs out of memory should die before the means of saying so.
     fs::write("/proc/self/oom_score_adj", "-500")?;
-    let (outbox, parcels, pipes) = Default::default();
+    let (outbox, parcels, pipes, link) = Default::default();
     let agent: &Agent =
-        Box::leak(Box::new(Agent { store: Store::open()?, outbox, parcels, pipes }));
+        Box::leak(Box::new(Agent { store: Store::open()?, outbox, parcels, pipes, link }));
     let services = UnixListener::bind(ssc_sd::ALERT_SOCKET)?;
     thread::spawn(move || agent.outbox.take_from(&services));
     let notes = UnixListener::bind(ssc_sd::NOTE_SOCKET)?;
     thread::spawn(move || agent.parcels.take_notes_from(&notes));
-    let mut readings = Some(UnixListener::bind(ssc_sd::READING_SOCKET)?);
+    let askers = UnixListener::bind(ssc_sd::LINK_SOCKET)?;
+    thread::spawn(move || pass_on(&askers, agent));
     thread::spawn(|| programs::keep_daemon_running(&agent.outbox));
     thread::spawn(|| agent.pipes.maintain(agent).unwrap_or_else(|error| fail(error)));
 
     // Udom0 comes and goes, and domB names the present one. The pages of each link are ours.
-    let Status { own, domb, .. } = Xen::open()?.status()?;
+    let Status { own, .. } = Xen::open()?.status()?;
     let mut changes = Watch::new(ssc_init::UDOM0_NODE)?;
     let mut linked: Option<(u16, Link)> = None;
     loop {
@@ -111,19 +117,22 @@ fn agent() -> Result<()> {
         if let Some((domid, channel)) = udom0.filter(|_| linked.is_none()).and_then(offer) {
             let (link, requests) = Link::start(channel, Side::Offerer)?;
             thread::spawn(move || requests.serve(move |stream| drop(serve(agent, stream))));
-            if let Some(readings) = readings.take().filter(|_| Some(domid) == domb) {
-                let link = link.clone();
-                thread::spawn(move || pass_on(&readings, &link));
-            }
+            *lock(&agent.link) = Some(link.clone());
             linked = Some((domid, link));
         }
     }
 }
 
-/// An MTSD's link is to domB, and lasts as long as it does.
-fn pass_on(readings: &UnixListener, domb: &Link) {
-    for service in readings.incoming().flatten() {
-        let onward = domb.open().unwrap_or_else(|error| fail(error));
+/// A service's request waits until there is a link.
+fn pass_on(services: &UnixListener, agent: &Agent) {
+    for service in services.incoming().flatten() {
+        let onward = loop {
+            let link = lock(&agent.link).clone();
+            match link.map(|link| link.open()) {
+                Some(Ok(onward)) => break onward,
+                _ => thread::sleep(Duration::from_millis(200)),
+            }
+        };
         thread::spawn(move || ssc_link::splice(service, onward));
     }
 }
@@ -149,5 +158,11 @@ fn serve(agent: &Agent, mut stream: UnixStream) -> Result<(), Fault> {
             Ok(wire::send(&mut stream, &agent.pipes.connected(&agent.store, &vm, device))?)
         }
         Request::Notes { follow } => agent.parcels.send_notes(follow, stream),
+        Request::Export => {
+            handover::export(&mut stream).inspect_err(|it| wire::refuse(&mut stream, it))
+        }
+        Request::Import => {
+            handover::import(&mut stream).inspect_err(|it| wire::refuse(&mut stream, it))
+        }
     }
 }

@@ -45,6 +45,10 @@ impl Agent {
     pub(crate) fn replug(&self, domid: DomId, sd: DomId) -> Result<(), Fault> {
         let _turn = self.turns.take(domid);
         let Some(domain) = lock(&self.ledger).domain(domid).cloned() else { return Ok(()) };
+        // Another host still has its volumes and addresses.
+        if domain.admission.arriving && !domain.plugged {
+            return Ok(());
+        }
         self.plug_devices(&domain, |end| end == sd)
     }
 

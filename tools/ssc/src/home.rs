@@ -68,6 +68,11 @@ impl Home {
         folder.map(Self).context("HOME is not set: set SSC_HOME to the folder for your key")
     }
 
+    /// For large files with no names. `/tmp` is often in memory.
+    pub fn scratch(&self) -> PathBuf {
+        std::env::var_os("TMPDIR").filter(|it| !it.is_empty()).map_or(self.0.clone(), PathBuf::from)
+    }
+
     pub fn key_file(&self) -> PathBuf {
         self.0.join(KEY)
     }

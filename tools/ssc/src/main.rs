@@ -22,8 +22,8 @@ use ssc_proto::tenant::{Request, VmOp};
 
 use cli::{Cli, Command, ProgramCommand, SaveCommand, SdCommand, TrustCommand};
 use commands::{
-    admin, alerts, apply, attest, check, console, create, delete, dump, graph, identity, key, list,
-    login, migrate, mtsd, restore, rights, save, sd, top, vm, volume,
+    admin, alerts, apply, attest, check, checkpoint, console, create, delete, dump, graph,
+    identity, key, list, login, migrate, mtsd, restore, rights, save, sd, top, vm, volume,
 };
 use home::Home;
 use host::Udom0;
@@ -97,7 +97,10 @@ fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
             save::save(&udom0()?, target.vm, &file, keep_running, replace)
         }
         Command::Save(SaveCommand::Restore(asked)) => restore::restore(&udom0()?, &asked),
-        Command::Save(SaveCommand::Verify { file, style }) => save::verify(&home()?, &file, style),
+        Command::Save(SaveCommand::Verify { file, style }) => {
+            save::verify(&home()?, udom0, &file, style)
+        }
+        Command::Save(SaveCommand::Checkpoint(command)) => checkpoint::run(&udom0()?, command),
         Command::Save(SaveCommand::Migrate(asked)) => migrate::migrate(&home()?, host, &asked),
         Command::Grant { pair, rights } => rights::grant(&udom0()?, pair, &rights),
         Command::Revoke { pair, rights } => rights::revoke(&udom0()?, pair, &rights),

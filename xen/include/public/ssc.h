@@ -74,7 +74,9 @@ struct xen_ssc_seal {
 #define XEN_SSC_RIGHT_monitor  (1U << 3) /* Pause, trap, take vm_events. */
 #define XEN_SSC_RIGHT_write    (1U << 4) /* Alter what it can copy or monitor. */
 #define XEN_SSC_RIGHT_device   (1U << 5) /* Serve XEN_SSC_DEVICE_BASE. */
-#define XEN_SSC_RIGHT_all      0x3fU
+/* domB checkpoints the VM for its holder.  Xen only keeps the record. */
+#define XEN_SSC_RIGHT_checkpoint (1U << 6)
+#define XEN_SSC_RIGHT_all      0x7fU
 
 /*
  * Add to, or take from, the rights of @holder over @domid.  Once a revoke has

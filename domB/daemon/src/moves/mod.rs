@@ -1,5 +1,6 @@
 //! Live migration. [`ssc_proto::migrate`] has the order of events.
 
+mod counts;
 mod peer;
 pub mod source;
 pub mod target;
@@ -8,7 +9,6 @@ use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, mpsc};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use ssc_crypto::Nonce;
 use ssc_proto::migrate::Op;
 use ssc_proto::{Fault, wire};
@@ -36,8 +36,8 @@ impl Default for Moves {
 pub fn answer(request: &mut Request, op: Op) -> Result<Option<u16>, Fault> {
     match op {
         Op::Receive(passage) => target::receive(request, &passage).map(Some),
-        Op::Send { name, passage, address, max_pause_ms } => {
-            source::send(request, &name, &passage, address, max_pause_ms).map(Some)
+        Op::Send { name, passage, address, max_pause_ms, hurry } => {
+            source::send(request, &name, &passage, address, max_pause_ms, hurry).map(Some)
         }
         Op::Claim { name, token } => {
             target::claim(&*request.tenant.find(&name)?, token)?;
@@ -47,9 +47,4 @@ pub fn answer(request: &mut Request, op: Op) -> Result<Option<u16>, Fault> {
             wire::reply(&mut request.stream, &request.tenant.find(&name)?.spec).map(|()| None)
         }
     }
-}
-
-/// Or has hung up.
-pub fn has_spoken(stream: &UnixStream) -> bool {
-    poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
 }

@@ -9,30 +9,28 @@ use std::time::{Duration, Instant};
 
 use ssc_crypto::{Digest, Nonce, Signed, SymmetricKey};
 use ssc_init::lock;
-use ssc_migration::{Frames, Header, Manifest, PAGE, WINDOW, Writer};
+use ssc_migration::{Header, Manifest, PAGE, Writer};
 use ssc_proto::migrate::{Order, Passage, Step, Verdict, Word};
 use ssc_proto::node::FromDomb;
 use ssc_proto::{Cause, Fault, Name, wire};
-use ssc_xen::DirtyLog;
 
-use super::has_spoken;
+use super::counts;
 use super::peer::{self, Terms};
+use crate::deadline::has_spoken;
 use crate::registry::Stop;
 use crate::requests::Request;
 use crate::saves::departure::Leaving;
-use crate::saves::pump::Pump;
+use crate::saves::live::{self, LiveCopy};
 use crate::saves::refusal;
 use crate::saves::suspension::Suspension;
+use crate::vm::Phase;
 
-/// Its bitmap of dirty pages takes 8 MiB.
-const MAX_MEMORY_MIB: u32 = 256 << 10;
 const MAX_ROUNDS: u32 = 10;
 const QUICK_ROUND: Duration = Duration::from_millis(100);
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 /// For the link, and for the tenant's word while the guest is suspended.
 const PATIENCE: Duration = Duration::from_secs(60);
 const GROUP_TIME: Duration = Duration::from_secs(3600);
-const TEARDOWN_TIME: Duration = Duration::from_secs(240);
 const MAX_MESSAGE: usize = 4 << 10;
 
 /// A tenant's passages that have been delivered, and whether each is committed.
@@ -49,13 +47,12 @@ pub fn send(
     passage: &Passage,
     address: IpAddr,
     max_pause_ms: u64,
+    hurry: bool,
 ) -> Result<u16, Fault> {
     let Request { host, tenant, id, .. } = *request;
     let (vm, _slot) = (tenant.find(name)?, host.moves.slots.take()?);
     let leaving = Leaving::new(host, id, &vm)?;
-    if vm.plan.memory_mib > MAX_MEMORY_MIB {
-        return Err(Fault::new(Cause::OverLimit, "a VM of over 256 GiB cannot be moved"));
-    }
+    live::check_size(&leaving)?;
     let trust = peer::ask_for_trust(request)?;
     let ((), link) = host.node.open(id, &FromDomb::Dial { address, passage: passage.id })?;
     let (key, manifests) = (SymmetricKey(ssc_crypto::random()), tenant.mutual.covering(&vm.plan));
@@ -75,12 +72,16 @@ pub fn send(
         let _ = wire::send(&mut &link, &Signed::new(&verdict(Word::Withdrawn), &host.key));
         return Err(fault);
     }
-    vm.stop(Stop::ByTenant);
-    if !vm.wait(TEARDOWN_TIME, |status| status.is_over()) {
+    vm.stop(host, Stop::ByTenant);
+    // Once it is stopping it can never run. Only its volumes, and their SDs' last words, need more.
+    let hurry = hurry && !vm.spec.vtpm && !vm.spec.disks.iter().any(|disk| disk.writable);
+    if !vm.await_teardown(|now| now.is_over() || (hurry && matches!(now.phase, Phase::Stopping))) {
         return Err(Fault::new(Cause::Unreachable, "the VM is still being torn down"));
     }
     // The token is also in the record of the VM's end.
     let _ = sender.report(Step::Released(token));
+    vm.await_teardown(|status| status.is_over());
+    tenant.mutual.counted(leaving.domid).and_then(|counts| counts::send(&terms.key, &link, counts));
     Ok(leaving.domid)
 }
 
@@ -88,16 +89,6 @@ struct Sender<'s> {
     control: &'s UnixStream,
     link: &'s UnixStream,
     leaving: &'s Leaving<'s>,
-}
-
-/// Xen logs a VM's writes for as long as this lasts.
-struct Logging<'s>(&'s Leaving<'s>);
-
-impl Drop for Logging<'_> {
-    fn drop(&mut self) {
-        let Leaving { host, domid, .. } = *self.0;
-        let _ = self.0.with(|| host.xen.log_dirty(domid, DirtyLog::Off, &mut []));
-    }
 }
 
 impl<'s> Sender<'s> {
@@ -117,10 +108,6 @@ impl<'s> Sender<'s> {
         answer.map_err(|cause| Fault::new(cause, "the other host refused the VM"))
     }
 
-    fn log(&self, op: DirtyLog, dirty: &mut [u64]) -> Result<(), Fault> {
-        self.leaving.with(|| self.leaving.host.xen.log_dirty(self.leaving.domid, op, dirty))
-    }
-
     fn copy(
         &self,
         key: &SymmetricKey,
@@ -129,16 +116,13 @@ impl<'s> Sender<'s> {
         let Leaving { host, vm, domid, .. } = *self.leaving;
         let (manifest, header) =
             (self.leaving.manifest()?, Header { label: Nonce([0; 32]), id: Nonce::fresh() });
-        let mut pump = Pump::new(self.leaving, Writer::new(self.link, &header, key, &manifest)?)?;
-        pump.writer.flush()?;
+        let mut writer = Writer::new(self.link, &header, key, &manifest)?;
+        writer.flush()?;
         self.answer::<()>()?;
         self.link.set_read_timeout(Some(PATIENCE))?;
 
-        let windows = pump.baseline.0.last().map_or(0, |frames| frames.end.div_ceil(WINDOW));
-        let mut dirty = vec![0; windows as usize];
-        self.log(DirtyLog::On, &mut [])?;
-        let _logging = Logging(self.leaving);
-        self.converge(&mut pump, &mut dirty, max_pause)?;
+        let mut copy = LiveCopy::new(self.leaving, writer, false)?;
+        self.converge(&mut copy, max_pause)?;
         self.report(Step::Ready)?;
         // The rest of its group may take longer.
         let (ready, mut rested) = (Instant::now(), Instant::now());
@@ -147,9 +131,7 @@ impl<'s> Sender<'s> {
             if ready.elapsed() > GROUP_TIME {
                 return Err(refusal("the rest of its group took too long"));
             } else if rested.elapsed() > REPORT_EVERY {
-                self.log(DirtyLog::Take, &mut dirty)?;
-                pump.send_again(&dirty, |_| Ok(()))?;
-                pump.writer.flush()?;
+                copy.round(|_| Ok(()))?;
                 rested = Instant::now();
             }
         }
@@ -157,19 +139,11 @@ impl<'s> Sender<'s> {
         let suspension = Suspension::begin(host, vm, domid)?;
         let state = self.leaving.state(&suspension)?;
         self.check_unchanged(&manifest)?;
-        self.log(DirtyLog::TakeLast, &mut dirty)?;
-        pump.send_again(&dirty, |_| Ok(()))?;
-        pump.send_all(windows * WINDOW..Frames::LIMIT, |_| Ok(()))?;
-        Ok((suspension, pump.writer.finish(&state)?))
+        Ok((suspension, copy.finish(&state)?.0))
     }
 
     /// Each round sends what was written during the one before, and so foretells the pause.
-    fn converge(
-        &self,
-        pump: &mut Pump,
-        dirty: &mut [u64],
-        max_pause: Duration,
-    ) -> Result<(), Fault> {
+    fn converge(&self, copy: &mut LiveCopy, max_pause: Duration) -> Result<(), Fault> {
         let (mut reported, mut took) = (Instant::now(), Duration::MAX);
         for round in 0..=MAX_ROUNDS {
             // The guest gets as long to write as it may have before the last copy.
@@ -183,13 +157,7 @@ impl<'s> Sender<'s> {
                 }
                 false => Ok(()),
             };
-            if round == 0 {
-                pump.send_all(0..dirty.len() as u64 * WINDOW, tick)?;
-            } else {
-                self.log(DirtyLog::Take, dirty)?;
-                pump.send_again(dirty, tick)?;
-            }
-            pump.writer.flush()?;
+            copy.round(tick)?;
             took = started.elapsed();
             let is_best = took < QUICK_ROUND || took > before / 5 * 4 || round == MAX_ROUNDS;
             if round > 0 && is_best && took <= max_pause {

@@ -11,8 +11,8 @@ use ssc_proto::domb::Role;
 use ssc_proto::migrate::{Passage, Verdict, Word};
 use ssc_proto::{Cause, Fault, wire};
 
-use super::{has_spoken, peer};
-use crate::deadline::be_impatient;
+use super::{counts, peer};
+use crate::deadline::{be_impatient, has_spoken};
 use crate::host::Host;
 use crate::requests::Request;
 use crate::saves::arrival::{Arrival, Sender};
@@ -84,12 +84,16 @@ pub fn receive(request: &mut Request, passage: &Passage) -> Result<u16, Fault> {
             );
             return Err(Fault::new(Cause::Mtsd, detail));
         }
-        request.enlist(&vm, || vm.arrive(host, id, arrival))
+        Ok((request.enlist(&vm, || vm.arrive(host, id, arrival))?, vm))
     };
     // The link is open to the operator, so it carries no text.
-    let domid =
+    let (domid, vm) =
         build().inspect_err(|fault| drop(wire::send(&mut &link, &Err::<(), _>(fault.cause))))?;
     let _ = wire::reply(&mut request.stream, &());
+    if terms.manifests.iter().any(|manifest| manifest.network) {
+        counts::fetch(&terms.key, &link)
+            .inspect(|counts| tenant.mutual.carry(domid, vm.name(), *counts));
+    }
     Ok(domid)
 }
 

@@ -20,7 +20,7 @@ pub fn subject(reading: &Reading) -> DomId {
 
 impl Findings {
     pub fn add(&mut self, reading: Reading, name: Option<Name>) {
-        let Details { names, violations } = &mut self.details;
+        let violations = &mut self.details.violations;
         match reading {
             Reading::Violation { domid, text } => {
                 let line = format!("{}: {text}", name.map_or(domid.to_string(), |n| n.to_string()));
@@ -29,17 +29,31 @@ impl Findings {
                 }
             }
             Reading::Traffic { domid, counts } => {
-                let place = self.accounts.iter().position(|account| account.domid == domid);
-                let before = place.map(|place| self.accounts.remove(place).counts);
                 self.total = self.total.combined(counts, u64::saturating_add);
-                let counts = before.unwrap_or_default().combined(counts, u64::saturating_add);
-                self.accounts.push(Account { domid, counts });
-                names.extend(name.map(|name| (domid.0, name)));
-                if self.accounts.len() > MAX_ACCOUNTS {
-                    names.remove(&self.accounts.remove(0).domid.0);
-                }
+                let account = self.account(domid, name);
+                account.counts = account.counts.combined(counts, u64::saturating_add);
             }
         }
+    }
+
+    /// Makes it the latest to have been active.
+    pub fn account(&mut self, domid: DomId, name: Option<Name>) -> &mut Account {
+        let place = self.accounts.iter().position(|account| account.domid == domid);
+        let account = place.map(|place| self.accounts.remove(place));
+        if self.accounts.len() >= MAX_ACCOUNTS {
+            self.details.names.remove(&self.accounts.remove(0).domid.0);
+        }
+        self.details.names.extend(name.map(|name| (domid.0, name)));
+        let new = Account { domid, counts: Counts::default(), earlier: None };
+        self.accounts.push(account.unwrap_or(new));
+        self.accounts.last_mut().expect("one has just been added")
+    }
+
+    /// On this host and those before it.
+    pub fn counted(&self, domid: DomId) -> Option<Counts> {
+        let Account { counts, earlier, .. } =
+            self.accounts.iter().find(|its| its.domid == domid)?;
+        Some(counts.combined(earlier.unwrap_or_default(), u64::saturating_add))
     }
 
     /// Whatever the MTSD has sent, this holds no more than the manifest allows.
@@ -75,6 +89,18 @@ mod tests {
         let Finding::Traffic { total, vms } = findings.shown_as(Output::Traffic) else { panic!() };
         assert_eq!((total.sent_bytes, vms[0].counts.sent_bytes), (300, 200));
         assert_eq!((vms.len(), findings.details.names.len()), (MAX_ACCOUNTS, MAX_ACCOUNTS));
+    }
+
+    #[test]
+    fn counts_from_another_host_travel_on_and_are_billed_once() {
+        let mut findings = Findings::default();
+        findings.account(DomId(1), None).earlier =
+            Some(Counts { sent_bytes: 40, ..Counts::default() });
+        send(&mut findings, 1, 2);
+        assert_eq!(
+            (findings.counted(DomId(1)).unwrap().sent_bytes, findings.total.sent_bytes),
+            (42, 2)
+        );
     }
 
     #[test]

@@ -16,9 +16,11 @@ use ssc_crypto::{Digest, Nonce, PublicKey, Signed};
 use ssc_init::{WATCHED_NODE, lock};
 use ssc_link::Link;
 use ssc_proto::domb::Role;
-use ssc_proto::mtsd::{Condition, Details, Image, Manifest, Offer, Report, Stage, Standing};
+use ssc_proto::mtsd::{
+    Condition, Counts, Details, Image, Manifest, Offer, Report, Stage, Standing,
+};
 use ssc_proto::tenant::{Death, State};
-use ssc_proto::{Cause, Fault, Name, spec};
+use ssc_proto::{Cause, DomId, Fault, Name, spec};
 use ssc_xen::{Holding, Monitor, Post};
 
 use crate::host::{Host, Tenant};
@@ -142,6 +144,18 @@ impl Agreements {
         let all = lock(&self.latest);
         let manifests = all.values().filter(|its| its.binds()).map(|its| &its.offer.manifest);
         manifests.filter(|manifest| plan.is_covered_by(manifest)).cloned().collect()
+    }
+
+    /// What the meter has counted of a domain that has left for another host.
+    pub fn counted(&self, domid: u16) -> Option<Counts> {
+        lock(&self.latest).get(&Image::Meter)?.findings.counted(DomId(domid))
+    }
+
+    /// For one that has come from another.
+    pub fn carry(&self, domid: u16, name: &Name, counts: Counts) {
+        if let Some(its) = lock(&self.latest).get_mut(&Image::Meter).filter(|its| its.binds()) {
+            its.findings.account(DomId(domid), Some(name.clone())).earlier = Some(counts);
+        }
     }
 
     /// Refuses a domain that could slip past a manifest.

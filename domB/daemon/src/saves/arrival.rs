@@ -164,12 +164,13 @@ impl Arrival {
     }
 
     fn load_memory(&mut self, vm: &Vm, builder: &mut Builder) -> Result<(), Fault> {
-        let (mut rearranged, is_live) = (BTreeMap::new(), self.is_live());
+        let mut rearranged = BTreeMap::new();
+        let may_recur = self.is_live() || self.manifest.checkpoint.is_some();
         while let Some(frames) = self.reader.frames().map_err(|error| self.from.explain(error))? {
             let (Frames { first, ram, zero, data, pages }, usual) =
                 (frames, self.manifest.baseline.ram(frames.first));
             let has = rearranged.remove(&first).unwrap_or(usual);
-            rearranged.extend((is_live && ram != usual).then_some((first, ram)));
+            rearranged.extend((may_recur && ram != usual).then_some((first, ram)));
             if vm.signal.stopped().is_some() {
                 return Err(refusal("the VM was destroyed meanwhile"));
             } else if rearranged.len() > MAX_REARRANGED {
@@ -189,10 +190,13 @@ fn stamps<'m>(
     host: &Host,
     id: RequestId,
     domid: u16,
-    Manifest { spec, stamps, .. }: &'m Manifest,
+    Manifest { spec, stamps, checkpoint, .. }: &'m Manifest,
 ) -> Result<(Vec<Nonce>, Option<&'m Name>), Fault> {
     let now = super::stamps(host, id, domid, spec)?;
-    let other = spec.disks.iter().enumerate().find(|(i, _)| now.get(*i) != stamps.get(*i));
+    // A checkpoint has brought its own copy of each disk that the guest can write to.
+    let mut kept =
+        spec.disks.iter().enumerate().filter(|(_, d)| !(d.writable && checkpoint.is_some()));
+    let other = kept.find(|(i, _)| now.get(*i) != stamps.get(*i));
     Ok((now, other.map(|(_, disk)| &disk.volume)))
 }
 

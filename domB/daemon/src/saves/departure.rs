@@ -13,6 +13,7 @@ use ssc_proto::{DomId, Fault, RequestId, wire};
 
 use super::pump::Pump;
 use super::suspension::Suspension;
+use super::turn::{Holder, Turn};
 use super::{baseline, refusal};
 use crate::host::Host;
 use crate::share::Slot;
@@ -25,21 +26,36 @@ pub struct Leaving<'v> {
     pub vm: &'v Vm,
     pub domid: u16,
     id: RequestId,
+    turn: Turn<'v>,
     _transfer: Slot<'static>,
 }
 
 impl<'v> Leaving<'v> {
     pub fn new(host: &'v Host, id: RequestId, vm: &'v Vm) -> Result<Self, Fault> {
+        Self::held_by(Holder::Departure, host, id, vm)
+    }
+
+    /// For a checkpoint.
+    pub fn for_a_moment(host: &'v Host, id: RequestId, vm: &'v Vm) -> Result<Self, Fault> {
+        Self::held_by(Holder::Checkpoint, host, id, vm)
+    }
+
+    fn held_by(holder: Holder, host: &'v Host, id: RequestId, vm: &'v Vm) -> Result<Self, Fault> {
         if vm.role() != Role::UdomU {
             return Err(refusal("a service domain cannot be saved: it starts afresh instead"));
         }
         Ok(Self {
             host,
             vm,
+            turn: vm.turns.take(holder)?,
             domid: vm.domid()?,
             id,
             _transfer: vm.plan.tenant.share.transfers.take()?,
         })
+    }
+
+    pub fn give_way(&self) -> Result<(), Fault> {
+        self.turn.give_way()
     }
 
     pub fn with<T>(&self, work: impl FnOnce() -> io::Result<T>) -> Result<T, Fault> {
@@ -61,6 +77,7 @@ impl<'v> Leaving<'v> {
             stamps,
             rights: vm.plan.tenant.delegations.over(vm),
             traps: self.with(|| needed_traps(host, domid))?,
+            checkpoint: None,
         })
     }
 

@@ -6,10 +6,13 @@
 //! ```
 
 pub mod arrival;
+pub mod checkpoint;
 pub mod departure;
+pub mod live;
 pub mod parking;
 pub mod pump;
 pub mod suspension;
+pub mod turn;
 
 use std::io;
 

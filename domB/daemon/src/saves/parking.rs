@@ -2,7 +2,6 @@
 
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ssc_crypto::{Nonce, SymmetricKey};
 use ssc_init::lock;
@@ -14,8 +13,6 @@ use super::departure::Departure;
 use super::refusal;
 use crate::host::Host;
 use crate::vm::{Phase, Status, Vm};
-
-const TEARDOWN_TIME: Duration = Duration::from_secs(240);
 
 #[derive(Clone)]
 pub struct Ticket {
@@ -50,7 +47,7 @@ pub fn park(host: &Host, id: RequestId, domid: u16, peer: &mut UnixStream) -> Re
         let has_left = |now: &Status| {
             now.latest != Some(domid) || !matches!(now.phase, Phase::Live { .. } | Phase::Stopping)
         };
-        match vm.wait(TEARDOWN_TIME, has_left) && !vm.status().is_over() {
+        match vm.await_teardown(has_left) && !vm.status().is_over() {
             true => Ok(domid),
             false => Err(refusal("the VM stopped meanwhile")),
         }

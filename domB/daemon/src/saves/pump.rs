@@ -27,15 +27,15 @@ impl<'l> Pump<'l> {
         Ok(Self { writer, baseline: baseline(leaving.vm.plan.memory_mib), leaving, memory })
     }
 
-    /// For frames that have not been sent before.
-    pub fn send_all(&mut self, frames: Range<u64>, mut tick: impl Tick) -> Result<(), Fault> {
-        let mut window = Some(frames.start);
+    /// For frames that have not been sent before. Returns whether any was not as in a new domain.
+    pub fn send_all(&mut self, frames: Range<u64>, mut tick: impl Tick) -> Result<bool, Fault> {
+        let (mut window, mut sent_any) = (Some(frames.start), false);
         while let Some(first) = window.filter(|first| *first < frames.end) {
             tick(first)?;
-            let next = self.send(first, None)?;
-            window = self.baseline.window_after(first, next);
+            let (sent, next) = self.send(first, None)?;
+            (window, sent_any) = (self.baseline.window_after(first, next), sent_any || sent);
         }
-        Ok(())
+        Ok(sent_any)
     }
 
     /// `dirty` has a word for each window.
@@ -49,15 +49,16 @@ impl<'l> Pump<'l> {
         Ok(())
     }
 
-    fn send(&mut self, first: u64, dirty: Option<u64>) -> Result<u64, Fault> {
+    fn send(&mut self, first: u64, dirty: Option<u64>) -> Result<(bool, u64), Fault> {
         let (memory, skip) = (&mut self.memory, dirty.map_or(0, |dirty| !dirty));
         let Gathered { ram, copied, pages, next } =
             self.leaving.with(move || memory.gather(first, skip))?;
         let frames =
             Frames { first, ram, zero: dirty.unwrap_or(0) & ram & !copied, data: copied, pages };
-        if dirty.is_some() || self.baseline.differs(&frames) {
+        let is_news = dirty.is_some() || self.baseline.differs(&frames);
+        if is_news {
             self.writer.put(&frames)?;
         }
-        Ok(next)
+        Ok((is_news, next))
     }
 }

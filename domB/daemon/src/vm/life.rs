@@ -43,7 +43,8 @@ impl Vm {
         id: RequestId,
         arrival: Option<Arrival>,
     ) -> Result<u16, Fault> {
-        self.own(host, move |vm| vm.boot(host, id, arrival)).inspect_err(|_| self.finish(None))
+        self.own(host, move |vm| vm.boot(host, id, arrival))
+            .inspect_err(|_| self.finish(host, None))
     }
 
     /// Builds it from another host's stream, and runs it with the rights that were held over it there.
@@ -59,7 +60,7 @@ impl Vm {
             vm.plan.tenant.delegations.adopt(host, &own, &rights);
             vm.release(host, domain, &traps)
         };
-        self.own(host, build).inspect_err(|_| self.finish(None))
+        self.own(host, build).inspect_err(|_| self.finish(host, None))
     }
 
     /// For a VM that `claim_parked` has given. After a failure it is parked still, unless it may have run.
@@ -74,11 +75,11 @@ impl Vm {
         let build = move |vm: &Self| {
             let domain = vm.boot(host, id, Some(arrival?))?;
             vm.release(host, domain, &traps)
-                .inspect_err(|fault| vm.finish(Some(Death::RestartFailed(fault.clone()))))
+                .inspect_err(|fault| vm.finish(host, Some(Death::RestartFailed(fault.clone()))))
         };
         self.own(host, build).inspect_err(|_| {
             if !self.status().is_over() {
-                self.park(parked);
+                self.park(host, parked);
             }
         })
     }
@@ -108,6 +109,8 @@ impl Vm {
         arrival: Option<Arrival>,
     ) -> Result<Domain, Fault> {
         let origin = arrival.as_ref().map(Arrival::origin);
+        // Its new domain could have the same domid.
+        *ssc_init::lock(&self.logged_since) = None;
         let domain = Domain::build(
             host,
             id,
@@ -158,7 +161,7 @@ impl Vm {
             let (death, action) = match self.signal.stopped().map_or(end, End::Stopped) {
                 End::Stopped(stop) => break stop.death(),
                 End::Parked(ticket) => match traps {
-                    Ok(traps) => return self.park(Parked { ticket, traps }),
+                    Ok(traps) => return self.park(host, Parked { ticket, traps }),
                     Err(error) => break Some(Death::RestartFailed(error.into())),
                 },
                 End::Guest(Shutdown::Poweroff) => (Death::PoweredOff, self.spec.on_poweroff),
@@ -188,13 +191,13 @@ impl Vm {
                 Err(fault) => break Some(Death::RestartFailed(fault)),
             };
         };
-        self.finish(death);
+        self.finish(host, death);
     }
 
     /// It keeps its name, its holders and its vTPM, but has no thread.
-    fn park(&self, parked: Parked) {
+    fn park(&self, host: &Host, parked: Parked) {
         self.update(|status| status.phase = Phase::Parked(parked));
-        self.signal.stopped().inspect(|stop| self.stop(*stop));
+        self.signal.stopped().inspect(|stop| self.stop(host, *stop));
     }
 
     /// If it is parked and `is_meant`, it is now the caller's alone.
@@ -208,21 +211,21 @@ impl Vm {
         })
     }
 
-    pub fn stop(&self, stop: Stop) {
+    pub fn stop(&self, host: &Host, stop: Stop) {
         self.signal.stop(stop);
         if self.claim_parked(|_| true).is_some() {
-            self.finish(stop.death());
+            self.finish(host, stop.death());
         }
     }
 
     /// With no `death`, its tenant destroyed it.
-    fn finish(&self, death: Option<Death>) {
+    fn finish(&self, host: &Host, death: Option<Death>) {
         self.plan.tenant.wiring.retire(&self.spec.name);
         self.vtpm.get().into_iter().for_each(|vtpm| vtpm.remove(self.plan.tenant));
         let death = self.token.get().cloned().map(Death::Migrated).or(death);
         let dead = |death| Phase::Dead { death, at: Instant::now() };
         self.update(|status| status.phase = death.map_or(Phase::Forgotten, dead));
-        self.plan.tenant.delegations.forget(self);
+        self.plan.tenant.delegations.forget(host, self);
         self.terminal.close();
     }
 }

@@ -28,8 +28,11 @@ use crate::plan::Plan;
 use crate::registry::Signal;
 use crate::saves::arrival::Origin;
 use crate::saves::parking::Parked;
+use crate::saves::turn::Turns;
 use crate::vtpm::Vtpm;
 pub use life::{await_monitors, needed_traps};
+
+const TEARDOWN_TIME: Duration = Duration::from_secs(240);
 
 #[derive(Clone)]
 pub enum Phase {
@@ -67,6 +70,9 @@ pub struct Vm {
     pub claims: Mutex<Option<mpsc::Sender<Claim>>>,
     /// Set once it is another host's. It is let out only after the VM's end.
     pub token: OnceLock<Signed<Verdict>>,
+    pub turns: Turns,
+    /// The domain whose writes Xen is logging between checkpoints, and the latest of those.
+    pub logged_since: Mutex<Option<(u16, Nonce)>>,
     instance: Nonce,
     status: Mutex<Status>,
     changed: Condvar,
@@ -129,6 +135,8 @@ impl Vm {
             vtpm: vtpm.map(OnceLock::from).unwrap_or_default(),
             claims: Mutex::default(),
             token: OnceLock::new(),
+            turns: Turns::default(),
+            logged_since: Mutex::default(),
             status: Mutex::new(Status {
                 phase: Phase::Building,
                 restarts: 0,
@@ -174,6 +182,11 @@ impl Vm {
     pub fn wait(&self, patience: Duration, holds: impl Fn(&Status) -> bool) -> bool {
         let waited = self.changed.wait_timeout_while(lock(&self.status), patience, |s| !holds(s));
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
+    }
+
+    /// As [`Self::wait`], for as long as a teardown may take.
+    pub fn await_teardown(&self, holds: impl Fn(&Status) -> bool) -> bool {
+        self.wait(TEARDOWN_TIME, holds)
     }
 
     pub fn domid(&self) -> Result<u16, Fault> {

@@ -108,6 +108,14 @@ impl Wiring {
         Ok(ends)
     }
 
+    /// For a VM from another host, so that its SDs join their ends during the copy. Its disks must
+    /// wait: a vault that opened now would not know the last state that it is to have.
+    pub fn connect_vifs(&self, host: &Host, domid: u16, leases: &[Lease]) -> io::Result<()> {
+        let mut books = lock(&self.0);
+        books.want(domid, leases, |kind| matches!(kind, Kind::Vif(_)));
+        books.mend(host).map(drop)
+    }
+
     /// For a domain that has just been sealed, and is an SD if `seat` is given. Returns the others
     /// whose devices Sdom0 must now serve to it.
     pub fn connect(
@@ -124,12 +132,7 @@ impl Wiring {
                 Seat { domid, signal: Some(Arc::clone(signal)), expected: false },
             );
         }
-        for route in books.routes.iter_mut().filter(|route| route.owner == domid) {
-            let is_its =
-                |lease: &&Lease| matches!(&route.kind, Kind::Vif(vif) if vif.mac == lease.mac);
-            (route.address, route.wanted) =
-                (leases.iter().find(is_its).map(|lease| lease.ip), true);
-        }
+        books.want(domid, leases, |_| true);
         let mut others = books.mend(host)?;
         others.retain(|owner| *owner != domid);
         others.dedup();
@@ -180,6 +183,17 @@ impl Books {
             if !taken.contains(&slot) {
                 return Ok((domid, slot));
             }
+        }
+    }
+
+    fn want(&mut self, domid: u16, leases: &[Lease], is_meant: fn(&Kind) -> bool) {
+        for route in
+            self.routes.iter_mut().filter(|route| route.owner == domid && is_meant(&route.kind))
+        {
+            let is_its =
+                |lease: &&Lease| matches!(&route.kind, Kind::Vif(vif) if vif.mac == lease.mac);
+            (route.address, route.wanted) =
+                (leases.iter().find(is_its).map(|lease| lease.ip), true);
         }
     }
 

@@ -110,14 +110,18 @@ impl Verified {
             Some(name) => format!("{domid} {name}"),
             None => domid.to_string(),
         };
-        let rows: Vec<_> = vms.iter().map(|vm| (label(vm), vm.counts)).collect();
+        let mut rows: Vec<_> = vms.iter().map(|vm| (label(vm), vm.counts)).collect();
+        rows.push(("Total".into(), *total));
+        let earlier =
+            |vm: &Account| Some((format!("{}, on earlier hosts", label(vm)), vm.earlier?));
+        rows.extend(vms.iter().filter_map(earlier));
         let width = rows.iter().map(|(label, _)| label.len()).fold(5, usize::max);
         let _ = write!(
             text,
             "\n{:width$}{:>16}{:>13}{:>16}{:>13}",
             "ID", "Sent bytes", "Packets", "Received bytes", "Packets"
         );
-        for (label, counts) in rows.into_iter().chain([("Total".into(), *total)]) {
+        for (label, counts) in rows {
             let Counts { sent_bytes, sent_packets, received_bytes, received_packets } = counts;
             let _ = write!(
                 text,

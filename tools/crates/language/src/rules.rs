@@ -21,6 +21,7 @@ const RIGHTS: Vocabulary<Right> = Vocabulary {
         ("MONITOR", Right::Monitor),
         ("WRITE", Right::Write),
         ("DEVICE", Right::Device),
+        ("CHECKPOINT", Right::Checkpoint),
     ],
 };
 const KINDS: Vocabulary<Kind> = Vocabulary {

@@ -58,6 +58,11 @@ pub enum FromUdom0 {
         delegation: Delegation,
         add: bool,
     },
+    /// For that SD, as [`crate::checkpoint`] says.
+    Checkpoint {
+        sd: crate::Name,
+        take: crate::checkpoint::Take,
+    },
     /// Numbers an alert, or with `take` false tells the latest number. Replies a `u64`.
     AlertNumber {
         take: bool,

@@ -5,7 +5,7 @@
 //! ssc ---tenant---> Udom0 (inside TLS, through the node agent's relay)
 //!                   Udom0 ---domb::FromUdom0--> domB ---node::FromDomb--> node agent
 //!                   Udom0 ---node::FromUdom0--> node agent <--admin-- sscadm
-//!                   Udom0 ---sd::Request------> an SD's agent
+//!                   Udom0 ---sd::Request------> an SD's agent ---checkpoint::FromSd--> Udom0
 //!                   domB ----sd::Request------> an MTSD's agent ---mtsd::Reading--> domB
 //! ```
 //!
@@ -16,6 +16,7 @@ pub mod admin;
 pub mod administrators;
 pub mod alerts;
 pub mod bundle;
+pub mod checkpoint;
 pub mod domb;
 pub mod dump;
 pub mod extents;

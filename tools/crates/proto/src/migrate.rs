@@ -33,7 +33,15 @@ pub enum Op {
     /// Replies `()` once the source may connect, and again once the VM runs.
     Receive(Passage),
     /// Each further reply is a [`Step`].
-    Send { name: Name, passage: Passage, address: IpAddr, max_pause_ms: u64 },
+    Send {
+        name: Name,
+        passage: Passage,
+        address: IpAddr,
+        max_pause_ms: u64,
+        /// The token may come while the VM is still being torn down.
+        #[serde(default)]
+        hurry: bool,
+    },
     /// Runs a VM that is arriving. With no token, that is on the tenant's word alone. Replies `()`.
     Claim { name: Name, token: Option<Signed<Verdict>> },
     /// Replies its `Spec`.

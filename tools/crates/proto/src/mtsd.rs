@@ -252,6 +252,9 @@ pub struct Account {
     pub domid: DomId,
     #[serde(flatten)]
     pub counts: Counts,
+    /// What the meters of the hosts that it came from counted. It is no part of this host's `total`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<Counts>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

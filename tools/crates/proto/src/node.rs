@@ -133,6 +133,7 @@ pub enum Action {
     Save,
     Restore,
     Migrate,
+    Checkpoint,
     /// A VM stopped by itself.
     Stop,
     Restart,

@@ -15,11 +15,19 @@ pub enum Right {
     Monitor = 8,
     Write = 16,
     Device = 32,
+    Checkpoint = 64,
 }
 
 impl Right {
-    pub const ALL: [Self; 6] =
-        [Self::KernMem, Self::UserMem, Self::Vcpu, Self::Monitor, Self::Write, Self::Device];
+    pub const ALL: [Self; 7] = [
+        Self::KernMem,
+        Self::UserMem,
+        Self::Vcpu,
+        Self::Monitor,
+        Self::Write,
+        Self::Device,
+        Self::Checkpoint,
+    ];
 }
 
 impl fmt::Display for Right {
@@ -34,7 +42,7 @@ impl FromStr for Right {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim().replace('-', "_");
         (Self::ALL.into_iter().find(|right| right.to_string().eq_ignore_ascii_case(&text)))
-            .ok_or("the rights are KERN_MEM, USER_MEM, VCPU, MONITOR, WRITE and DEVICE")
+            .ok_or("the rights are KERN_MEM, USER_MEM, VCPU, MONITOR, WRITE, DEVICE and CHECKPOINT")
     }
 }
 
@@ -43,7 +51,7 @@ impl FromStr for Right {
 pub struct Rights(u16);
 
 impl Rights {
-    pub const ALL: Self = Self(63);
+    pub const ALL: Self = Self(127);
 
     pub fn from_bits(bits: u16) -> Self {
         Self(bits & Self::ALL.0)

@@ -10,6 +10,7 @@ use crate::{DomId, Name};
 /// The most bytes in one [`Output`].
 pub const MAX_OUTPUT: usize = 32 << 10;
 pub const MAX_PARCEL: usize = 16 << 20;
+pub const MAX_STATE: usize = 16 << 20;
 pub const MAX_NOTE: usize = 256;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -27,6 +28,10 @@ pub enum Request {
     Connected { vm: Name, device: Device },
     /// Replies `Vec<Note>` and, with `follow`, does so again at each change.
     Notes { follow: bool },
+    /// Replies whether the service has a state. If so it waits for `()`, and then replies `()` and a frame.
+    Export,
+    /// Replies whether the service takes a state. If so a frame follows, and then a second reply, `()`.
+    Import,
 }
 
 /// What a tenant can hand an SD.

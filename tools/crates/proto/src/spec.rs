@@ -42,6 +42,9 @@ pub struct Spec {
     /// With it, the operator may park the VM.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parking: Option<SaveKey>,
+    /// For `sd:checkpoint`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoints: Option<crate::checkpoint::Keys>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,6 +153,7 @@ impl Spec {
             on_watchdog: on_any_end,
             vtpm: false,
             parking: None,
+            checkpoints: None,
         }
     }
 

@@ -61,6 +61,14 @@ pub enum Request {
     Connected {
         name: Name,
     },
+    /// Passed to an SD's agent, as [`crate::sd::Request::Export`].
+    Export {
+        sd: Name,
+    },
+    /// Likewise.
+    Import {
+        sd: Name,
+    },
     /// Replies `Vec<Note>`, perhaps several about one volume.
     Notes,
     /// Replies the number of the latest alert, a `u64`. Each [`crate::alerts::Record`] after `since`
@@ -267,6 +275,8 @@ pub enum StoreOp {
     Open { name: Name, writable: bool },
     /// Puts one volume in the place of another, which need not exist. Replies `()`.
     Rename { from: Name, to: Name, origin: Option<Digest> },
+    /// About the pieces of checkpoints.
+    Checkpoints(crate::checkpoint::StoreOp),
 }
 
 /// To an open volume. The first failure is the next reply, and the last.

@@ -26,13 +26,14 @@ const fn stock(name: &'static str, serves: Serves, config: Option<&'static str>)
     Stock { name, serves, memory_mib: SERVICE_MEMORY_MIB, config, config_is_optional: false }
 }
 
-pub const STOCK: [Stock; 11] = [
+pub const STOCK: [Stock; 12] = [
     stock("memscan", Serves::Nothing, None),
     Stock { config_is_optional: true, ..stock("syscall", Serves::Nothing, Some("a policy")) },
     stock("patagonix", Serves::Nothing, Some("a database from `ssc sd hash`")),
     stock("crypt", Serves::Disks, None),
     Stock { memory_mib: 160, ..stock("vault", Serves::Disks, None) },
     Stock { memory_mib: 192, ..stock("integrity", Serves::Disks, Some("a list of paths")) },
+    Stock { config_is_optional: true, ..stock("checkpoint", Serves::Disks, Some("a schedule")) },
     stock("firewall", Serves::Vifs, Some("a file of nftables rules")),
     Stock { memory_mib: 448, ..stock("ids", Serves::Vifs, Some("a file of Snort rules")) },
     stock("tls", Serves::Vifs, Some("a folder with tls.conf")),

@@ -29,14 +29,15 @@ pub fn own_address(uplink: &Interface) -> io::Result<IpAddr> {
     })
 }
 
-/// A guest's address may have been another host's a moment ago.
+/// A guest's address may have been another host's a moment ago, and that may answer for it a
+/// little longer.
 pub fn announce(uplink: &Interface, address: Ipv4Addr) {
     let (mut arping, address) = (Command::new("arping"), address.to_string());
     arping.args([
         "-q",
         "-U",
         "-c",
-        "3",
+        "8",
         "-W",
         "0.5",
         "-i",

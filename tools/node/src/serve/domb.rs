@@ -44,7 +44,9 @@ pub fn answer(agent: &Arc<Agent>, mut stream: UnixStream) {
         FromDomb::Seize { domid } => done(lock(&agent.ledger).seize(domid)),
         FromDomb::Evidence { nonce } => agent.evidence(&nonce),
         FromDomb::Dial { address, passage } => dial(id, address, passage, &mut stream),
-        FromDomb::Fetch(file) => open(agent, file).and_then(|file| send(file, &mut stream)),
+        FromDomb::Fetch(file) => {
+            open(agent, file).and_then(|file| send(file, u64::MAX, &mut stream))
+        }
         FromDomb::Discard { tenant, name } => done(agent.shelf(tenant).discard_image(name)),
         FromDomb::Record { tenant, event } => {
             let (source, action) = (Source::Tenant(tenant), event.action);
@@ -96,8 +98,8 @@ fn dial(id: RequestId, address: IpAddr, passage: Nonce, domb: &mut UnixStream) -
     Ok(None)
 }
 
-pub(super) fn send(file: fs::File, stream: &mut impl Write) -> Outcome {
-    let size = file.metadata()?.len();
+pub(super) fn send(file: fs::File, most: u64, stream: &mut impl Write) -> Outcome {
+    let size = file.metadata()?.len().min(most);
     wire::reply(stream, &size)?;
     // A refusal would now be taken for part of the file, so a failure shows as an early end.
     let _ = io::copy(&mut BufReader::with_capacity(1 << 18, file.take(size)), stream);

@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 
+use ssc_proto::checkpoint::StoreOp as Pieces;
 use ssc_proto::node::{Action, Event, FromUdom0};
 use ssc_proto::tenant::StoreOp;
 use ssc_proto::wire::Call;
@@ -42,7 +43,7 @@ fn store(agent: &Agent, tenant: TenantId, op: StoreOp, mut stream: InTurn) -> Ou
         StoreOp::Account => value(lock(&agent.ledger).account(tenant)?),
         StoreOp::PutImage { name, size } if shelf.has_image(name, size) => value(false),
         StoreOp::PutImage { name, size } => done(shelf.put_image(name, size, stream)),
-        StoreOp::GetImage { name } => super::domb::send(shelf.image(name)?, stream),
+        StoreOp::GetImage { name } => super::domb::send(shelf.image(name)?, u64::MAX, stream),
         StoreOp::Uplink => {
             let uplink = lock(&agent.ledger).config().host()?.uplink.clone();
             value(network::own_address(&uplink)?)
@@ -57,6 +58,12 @@ fn store(agent: &Agent, tenant: TenantId, op: StoreOp, mut stream: InTurn) -> Ou
         StoreOp::Delete { name } => done(shelf.delete(&name)),
         StoreOp::Open { name, writable } => shelf.open(&name, writable, stream).map(|()| None),
         StoreOp::Rename { from, to, origin } => done(shelf.rename(&from, &to, origin)),
+        StoreOp::Checkpoints(op) => match op {
+            Pieces::List => value(shelf.pieces()?),
+            Pieces::Put(piece) => done(shelf.put_piece(piece, stream)),
+            Pieces::Get { piece, most } => super::domb::send(shelf.piece(piece)?, most, stream),
+            Pieces::Delete(piece) => done(shelf.delete_piece(piece)),
+        },
     }
 }
 
@@ -97,6 +104,8 @@ fn action(op: &StoreOp) -> Action {
         StoreOp::Delete { .. } => Action::VolumeDelete,
         StoreOp::Open { .. } => Action::VolumeOpen,
         StoreOp::Rename { .. } => Action::VolumeRename,
+        StoreOp::Checkpoints(Pieces::List | Pieces::Get { .. }) => Action::List,
+        StoreOp::Checkpoints(_) => Action::Checkpoint,
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use ssc_crypto::Digest;
+use ssc_proto::checkpoint::Piece;
 use ssc_proto::units::format_size;
 use ssc_proto::{Cause, Fault, Name, TenantId};
 
@@ -20,6 +21,7 @@ pub const UPLOAD_LEAD: Duration = Duration::from_secs(600);
 pub enum Item {
     Volume(Name),
     Image(Digest),
+    Piece(Piece),
 }
 
 #[derive(Clone, PartialEq)]
@@ -45,10 +47,21 @@ impl Transfer {
     ) -> Result<Claim<'a>, Fault> {
         let lock = match &self.item {
             Item::Volume(name) => locked.lock_volume(self.tenant, name, self.incoming.is_some())?,
-            Item::Image(_) => None,
+            Item::Image(_) | Item::Piece(_) => None,
         };
         locked.transfers.push(self.clone());
         Ok(Claim { ledger, transfer: self, lock })
+    }
+}
+
+impl Claim<'_> {
+    /// Returns the size that may now arrive.
+    pub(super) fn grow(&mut self, by: u64) -> Result<u64, Fault> {
+        let (mut ledger, size) = (lock(self.ledger), self.transfer.incoming.unwrap_or(0) + by);
+        ledger.make_room(self.transfer.tenant, &self.transfer.item, by)?;
+        let noted = ledger.transfers.iter_mut().find(|transfer| **transfer == self.transfer);
+        noted.into_iter().chain([&mut self.transfer]).for_each(|it| it.incoming = Some(size));
+        Ok(size)
     }
 }
 
@@ -86,7 +99,7 @@ impl Ledger {
         });
         let by_transfer = self.transfers_of(tenant).any(|transfer| match &transfer.item {
             Item::Volume(name) => clashes(name, transfer.incoming.is_some()),
-            Item::Image(_) => false,
+            Item::Image(_) | Item::Piece(_) => false,
         });
         let why = match by_vm {
             Some(vm) => format!("is in use by domain {}; stop that VM first", vm.admission.domid),
@@ -106,8 +119,9 @@ impl Ledger {
         let folder = self.folder(tenant)?;
         let volumes = entries(&folder.volumes)?.into_iter().map(|(n, m)| (Item::Volume(n), m));
         let images = entries(&folder.images)?.into_iter().map(|(n, m)| (Item::Image(n), m));
+        let pieces = entries(&folder.checkpoints)?.into_iter().map(|(n, m)| (Item::Piece(n), m));
         let mut sizes: HashMap<_, _> =
-            volumes.chain(images).map(|(item, file)| (item, file.len())).collect();
+            volumes.chain(images).chain(pieces).map(|(item, file)| (item, file.len())).collect();
         for Transfer { item, .. } in self.transfers_of(tenant) {
             let size = sizes.entry(item.clone()).or_default();
             *size = self.arriving(tenant, item).max(*size);
@@ -146,8 +160,8 @@ impl Ledger {
             let Some(image) = idle.next() else {
                 let [limit, used, size] = [limit, used, size].map(format_size);
                 let detail = format!(
-                    "your disk quota is {limit}, your other volumes and cached kernels take \
-                     {used}, and this needs {size}; delete a volume, or ask the operator for more"
+                    "your disk quota is {limit}, your other volumes, checkpoints and cached kernels \
+                     take {used}, and this needs {size}; delete a volume, or ask the operator for more"
                 );
                 return Err(Fault::new(Cause::OverQuota, detail));
             };

@@ -1,13 +1,15 @@
-//! Tenants' volumes and cached images.
+//! Tenants' volumes, cached images and checkpoints.
 //!
 //! ```text
 //! STORAGE/ssc-storage.json         the layout's version; missing when the disk is not mounted
 //! STORAGE/ssc-incoming/            files still arriving, which are renamed into place when whole
 //! STORAGE/TENANTID/volumes/NAME    raw and sparse
 //! STORAGE/TENANTID/images/NAME     encrypted by the tenant; modified when last used
+//! STORAGE/TENANTID/checkpoints/PIECE
 //! ```
 
 mod access;
+mod checkpoints;
 mod claims;
 mod images;
 mod locks;
@@ -24,6 +26,7 @@ use std::sync::Mutex;
 
 use rustix::fs::{FlockOperation, flock};
 use ssc_crypto::Digest;
+use ssc_proto::checkpoint::Piece;
 use ssc_proto::{Cause, Fault, Name, TenantId};
 use tempfile::NamedTempFile;
 
@@ -82,6 +85,7 @@ pub struct Folder {
     incoming: PathBuf,
     volumes: PathBuf,
     images: PathBuf,
+    checkpoints: PathBuf,
 }
 
 impl Ledger {
@@ -92,8 +96,9 @@ impl Ledger {
             return Err(Fault::new(Cause::HostNotReady, detail));
         }
         let own = root.join(tenant.to_string());
-        let (volumes, images) = (own.join("volumes"), own.join("images"));
-        Ok(Folder { incoming: root.join(INCOMING), volumes, images })
+        let [volumes, images, checkpoints] =
+            ["volumes", "images", "checkpoints"].map(|name| own.join(name));
+        Ok(Folder { incoming: root.join(INCOMING), volumes, images, checkpoints })
     }
 }
 
@@ -114,6 +119,10 @@ impl Folder {
 
     fn image(&self, name: Digest) -> PathBuf {
         self.images.join(name.to_string())
+    }
+
+    fn piece(&self, piece: Piece) -> PathBuf {
+        self.checkpoints.join(piece.to_string())
     }
 
     /// A file that vanishes unless it is given to [`install`].
@@ -145,7 +154,11 @@ fn entries<N: FromStr>(folder: &Path) -> io::Result<Vec<(N, Metadata)>> {
     for entry in listing {
         let entry = entry?;
         if let Some(name) = entry.file_name().to_str().and_then(|name| name.parse().ok()) {
-            found.push((name, entry.metadata()?));
+            match entry.metadata() {
+                // Another host, or a request that holds no lock, has just removed it.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                file => found.push((name, file?)),
+            }
         }
     }
     Ok(found)

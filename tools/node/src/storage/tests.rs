@@ -220,3 +220,24 @@ fn storage_that_is_not_mounted_is_not_taken_for_empty() {
     assert_eq!(cause(books.shelf(ALICE).volumes()), Cause::HostNotReady);
     assert_eq!(cause(books.shelf(ALICE).create(&name("root"), MIB)), Cause::HostNotReady);
 }
+
+#[test]
+fn a_checkpoint_counts_against_the_quota_as_it_arrives_and_appears_only_whole() {
+    let books = Books::new();
+    let (shelf, tag) = (books.shelf(ALICE), ssc_proto::checkpoint::Tag([1; 8]));
+    let put = |number, mib: usize, end: &[u8]| {
+        let mut frame = Vec::new();
+        wire::write_frame(&mut frame, &vec![1; 1 << 19]).unwrap();
+        let frames = [&frame.repeat(2 * mib), end].concat();
+        shelf.put_piece(Piece { tag, number, base: 1 }, &mut Sent(&frames)).map_err(|it| it.cause)
+    };
+    limit(&books, 14 * MIB);
+    assert_eq!(put(1, 5, &[]), Err(Cause::Unreachable));
+    assert_eq!(put(1, 5, &[0; 4]), Ok(()));
+    assert_eq!(put(1, 1, &[0; 4]), Err(Cause::DuplicateName));
+    assert_eq!(put(2, 9, &[0; 4]), Err(Cause::OverQuota));
+    assert_eq!(lock(shelf.ledger).disk_used(shelf.tenant), Ok(5 * MIB));
+    assert_eq!(books.shelf(BOB).pieces(), Ok(vec![]));
+    shelf.delete_piece(shelf.pieces().unwrap()[0].piece).unwrap();
+    assert_eq!(put(2, 9, &[0; 4]), Ok(()));
+}

@@ -9,13 +9,14 @@ use super::{Style, example};
 
 pub const RIGHTS: &str = "\
 Rights, in any case, apart or with commas:
-  KERN_MEM  Copy or map (read-only) any frame, and so all user memory too
-  USER_MEM  Copy by user virtual address, through a vCPU's current page tables
-  VCPU      Read registers
-  MONITOR   Pause the VM, trap it and take its vm_events, which show registers
-  WRITE     Nothing alone. Adds writing by copy to KERN_MEM and USER_MEM, and
-            replies that alter the VM to MONITOR
-  DEVICE    Serve the 8 KiB at which a TPM lies. `vtpm = 1` grants it to its stub";
+  KERN_MEM    Copy or map (read-only) any frame, and so all user memory too
+  USER_MEM    Copy by user virtual address, through a vCPU's current page tables
+  VCPU        Read registers
+  MONITOR     Pause the VM, trap it and take its vm_events, which show registers
+  WRITE       Nothing alone. Adds writing by copy to KERN_MEM and USER_MEM, and
+              replies that alter the VM to MONITOR
+  DEVICE      Serve the 8 KiB at which a TPM lies. `vtpm = 1` grants it to its stub
+  CHECKPOINT  For sd:checkpoint: have checkpoints made, whose memory it cannot read";
 
 #[derive(Args)]
 pub struct Pair {

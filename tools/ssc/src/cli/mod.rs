@@ -16,7 +16,7 @@ pub use delegation::{AdminCommand, Pair, SdCommand};
 use delegation::{RIGHTS, rights};
 pub use mtsd::MtsdCommand;
 pub use program::{Drawing, ProgramCommand};
-pub use save::{Migrate, Restore, SaveCommand};
+pub use save::{CheckpointCommand, Migrate, Restore, SaveCommand};
 pub use volume::{Encryption, Export, KeyCommand, VolumeCommand};
 
 /// Runs your VMs on a host whose operator cannot read them

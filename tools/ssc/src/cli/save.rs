@@ -1,9 +1,11 @@
-//! Saves and migration.
+//! Saves, checkpoints and migration.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
+
+use ssc_proto::Name;
 
 use super::{Linger, Style, Target, example, seconds};
 
@@ -22,23 +24,42 @@ pub enum SaveCommand {
         #[arg(long, visible_alias = "force")]
         replace: bool,
     },
-    /// Resume a VM from a save, with its devices, rights and vTPM
-    #[command(after_help = example("restore web.save"))]
+    /// Resume a VM from a save or a checkpoint, with its devices, rights and vTPM
+    #[command(after_help = example("restore web.save\n  ssc restore checkpoint:web@12 --replace"))]
     Restore(Restore),
     /// Move a running VM, and all that is connected to it, to another host
     #[command(after_help = example("migrate web other.example"))]
     Migrate(Migrate),
-    /// Check every byte of a save, and describe it, without a host
-    #[command(after_help = example("verify web.save"))]
+    /// List or delete what sd:checkpoint has stored
+    #[command(subcommand, after_help = example("checkpoint list web"))]
+    Checkpoint(CheckpointCommand),
+    /// Check every byte of a save or a checkpoint, and describe it
+    #[command(after_help = example("verify web.save\n  ssc verify checkpoint:web"))]
     Verify {
+        /// A save, which needs no host, or checkpoint:VM[@NUMBER]
         file: PathBuf,
         #[command(flatten)]
         style: Style,
     },
 }
 
+#[derive(Subcommand)]
+pub enum CheckpointCommand {
+    /// List the checkpoints on the host's storage
+    #[command(after_help = example("checkpoint list web"))]
+    List {
+        vm: Option<Name>,
+        #[command(flatten)]
+        style: Style,
+    },
+    /// Delete all of a VM's checkpoints
+    #[command(after_help = example("checkpoint delete web"))]
+    Delete { vm: Name },
+}
+
 #[derive(Args)]
 pub struct Restore {
+    /// A save, or checkpoint:VM for that VM's latest, or checkpoint:VM@NUMBER
     pub file: PathBuf,
     /// Attach to its console
     #[arg(short, long)]
@@ -49,6 +70,9 @@ pub struct Restore {
     /// Go on although its volumes or vTPM have been used since; this can corrupt them
     #[arg(long)]
     pub force: bool,
+    /// Overwrite its volumes with the checkpoint's
+    #[arg(long)]
+    pub replace: bool,
     /// Give no SD its rights back, and wait for no monitor
     #[arg(long)]
     pub without_rights: bool,
@@ -65,6 +89,9 @@ pub struct Migrate {
     /// Refuse a guest whose last copy of memory would take longer than this
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
     pub max_pause: Duration,
+    /// Let the SDs start without what they know, such as a firewall's connections
+    #[arg(long)]
+    pub without_state: bool,
     /// Settle an earlier move although one of its hosts has died; be sure that it has
     #[arg(long)]
     pub force: bool,

@@ -8,7 +8,7 @@ use ssc_crypto::{Nonce, Signed};
 use ssc_proto::domb::Role;
 use ssc_proto::spec::{self, Boot, Device, Measurement, Service, Spec};
 use ssc_proto::tenant::{Request, StoreOp, Vm, VmOp};
-use ssc_proto::{Cause, DomId, Name, wire};
+use ssc_proto::{Cause, DomId, Name, checkpoint, wire};
 use ssc_xlcfg::{Serves, Stock};
 
 use super::{attest, disks, vm, vtpm};
@@ -126,6 +126,14 @@ pub fn check_routes(spec: &Spec, vms: &[Vm]) -> Result<()> {
         };
         if let Err([why, help]) = routes::check(through, serves, private, &furnish::images(vms)) {
             bail!("{device}: {why}: {help}");
+        }
+        let images = furnish::images(vms);
+        let mut beyond =
+            through.iter().skip_while(|sd| !routes::runs(&images, sd, checkpoint::IMAGE));
+        if let Some(own) = beyond.find(|sd| images(sd).is_none()) {
+            bail!(
+                "{device}: a restore could not write through {own}: put it nearer to the VM than sd:checkpoint"
+            );
         }
     }
     Ok(())

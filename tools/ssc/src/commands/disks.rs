@@ -242,7 +242,7 @@ impl Disks {
             rewrite::upload(udom0, &volume, keys, None)?;
         }
         for Upload { volume, contents, origin, kinds, replace } in self.uploads {
-            volume::upload(udom0, &volume, &contents, origin, &kinds, replace)?;
+            volume::upload(udom0, &volume, &contents, Some(origin), &kinds, replace)?;
             uploaded.extend((!replace).then_some(volume));
         }
         let folder = furnish::hashes(udom0);

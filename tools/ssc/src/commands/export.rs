@@ -35,7 +35,7 @@ pub fn export(
         }
         (Some(_), None) => open().and_then(|mut device| {
             let write = |offset, bytes: &[u8]| draft.write_at(offset, bytes);
-            encrypted::walk(&mut device, format!("Decrypting {name}"), 0, write)
+            crate::local::disk::walk(&mut device, format!("Decrypting {name}"), 0, write)
                 .map(|()| device.size())
         }),
         (None, None) => as_stored(udom0, &name, &draft),

@@ -3,6 +3,7 @@ pub mod alerts;
 pub mod apply;
 pub mod attest;
 pub mod check;
+pub mod checkpoint;
 pub mod console;
 pub mod create;
 pub mod delete;

@@ -1,4 +1,4 @@
-//! `restore`: as `create`, but domB fills the domain from a save.
+//! `restore`: as `create`, but domB fills the domain from a save or a checkpoint.
 
 use std::io::{Read, Write};
 
@@ -10,6 +10,7 @@ use ssc_proto::save::Restored;
 use ssc_proto::tenant::{Request, Vm, VmOp};
 use ssc_proto::{DomId, Rights, wire};
 
+use super::checkpoint::{Checkpoint, Rewind, Wanted};
 use super::{console, create, disks, vm, vtpm};
 use crate::cli::Restore;
 use crate::failure::Failure;
@@ -20,11 +21,23 @@ use crate::output::{self, notice, warning};
 use crate::{encrypted, furnish};
 
 pub fn restore(udom0: &Udom0, asked: &Restore) -> Result<()> {
-    let save = Save::open(&asked.file, &udom0.key)?;
+    let (save, rewind) = match Wanted::instead_of(&asked.file)? {
+        Some(wanted) => {
+            let checkpoint = Checkpoint::fetch(udom0, &wanted)?;
+            let (save, rewind) = Rewind::plan(udom0, checkpoint, &wanted, asked.replace)
+                .with_context(|| format!("cannot restore {}", wanted.vm))?;
+            (save, Some(rewind))
+        }
+        None => (Save::open(&asked.file, &udom0.key)?, None),
+    };
     let (spec, name) = (&save.manifest.spec, &save.manifest.spec.name);
     let vms = prepare(udom0, &save.manifest, asked.without_rights)
         .with_context(|| format!("cannot restore {name}"))?;
-    let build = || build(udom0, &save, asked);
+    let build = || {
+        rewind.iter().try_for_each(|rewind| rewind.carry_out(udom0, &vms))?;
+        spec.disks.iter().try_for_each(|disk| furnish::unlock(udom0, &vms, disk, None, false))?;
+        build(udom0, &save, asked)
+    };
     let domid = if spec.vtpm { vtpm::with_stub(udom0, name, &vms, build) } else { build() }?;
 
     let mut rights = save.manifest.rights.iter().filter(|_| !asked.without_rights);
@@ -52,7 +65,7 @@ pub fn restore(udom0: &Udom0, asked: &Restore) -> Result<()> {
     if asked.console { console::attach(udom0, name.clone(), asked.linger) } else { Ok(()) }
 }
 
-/// Finds each SD that it needs, and gives them their keys. Returns the live VMs.
+/// Finds each SD that it needs. Returns the live VMs.
 fn prepare(
     udom0: &Udom0,
     Manifest { spec, rights, .. }: &Manifest,
@@ -83,7 +96,6 @@ fn prepare(
         if let Some(keys) = encrypted::keys(udom0, &disk.volume)? {
             disks::check_kinds(disk, &keys, &routes::kinds(&disk.through, &furnish::images(&vms)))?;
         }
-        furnish::unlock(udom0, &vms, disk, None, false)?;
     }
     Ok(vms)
 }

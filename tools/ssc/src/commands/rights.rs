@@ -18,7 +18,13 @@ pub fn grant(udom0: &Udom0, pair: Pair, words: &[Rights]) -> Result<()> {
 
 pub fn revoke(udom0: &Udom0, pair: Pair, words: &[Rights]) -> Result<()> {
     let asked = delegation(udom0, pair, if words.is_empty() { Rights::ALL } else { union(words) })?;
-    let held: Rights = udom0.call(Request::Revoke(asked.clone()))?;
+    let revoke =
+        |rights| udom0.call::<Rights>(Request::Revoke(Delegation { rights, ..asked.clone() }));
+    // A host of the first release does not know this one.
+    let mut held = revoke(asked.rights.without(vec![Right::Checkpoint].into()))?;
+    if held.contains(Right::Checkpoint) && asked.rights.contains(Right::Checkpoint) {
+        held = revoke(asked.rights)?;
+    }
     report(&asked, held, held.bits() & asked.rights.bits() == 0)?;
     if asked.rights.contains(Right::UserMem) && held.contains(Right::KernMem) {
         output::notice("KERN_MEM still reaches all user memory");

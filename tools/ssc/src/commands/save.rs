@@ -12,6 +12,7 @@ use ssc_proto::tenant::{Request, VmOp};
 use ssc_proto::units::format_size;
 use ssc_proto::{Fault, Name, wire};
 
+use super::checkpoint::{Checkpoint, Wanted};
 use super::{attest, vm};
 use crate::cli::Style;
 use crate::encrypted;
@@ -57,11 +58,23 @@ pub fn save(udom0: &Udom0, vm: Name, file: &Path, keep_running: bool, replace: b
     output::say(format_args!("Saved {name} to {shown} ({}).", format_size(save.size)))
 }
 
-pub fn verify(home: &Home, file: &Path, style: Style) -> Result<()> {
-    let Save { id, size, manifest, .. } = Save::open(file, &home.key()?)?;
+pub fn verify(
+    home: &Home,
+    udom0: impl Fn() -> Result<Udom0>,
+    file: &Path,
+    style: Style,
+) -> Result<()> {
+    let (Save { id, size, manifest, .. }, number) = match Wanted::instead_of(file)? {
+        Some(wanted) => {
+            let Checkpoint { number, size, save, .. } = Checkpoint::fetch(&udom0()?, &wanted)?;
+            (Save { size, ..save }, Some(number))
+        }
+        None => (Save::open(file, &home.key()?)?, None),
+    };
     let Manifest { time, spec, rights, .. } = manifest;
     if style.json {
         return output::json(&json!({
+            "checkpoint": number,
             "id": id,
             "size": size,
             "time": time,
@@ -74,7 +87,8 @@ pub fn verify(home: &Home, file: &Path, style: Style) -> Result<()> {
             "rights": rights,
         }));
     }
-    field("Save", format_args!("{id:.16}, of {}, whole and authentic", Time(time)))?;
+    let number = number.map_or(String::new(), |number| format!(", checkpoint {number}"));
+    field("Save", format_args!("{id:.16}{number}, of {}, whole and authentic", Time(time)))?;
     let vtpm = if spec.vtpm { ", a vTPM" } else { "" };
     field(
         "VM",

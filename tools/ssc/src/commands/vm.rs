@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail};
-use ssc_proto::tenant::{Death, MAX_LOG, Request, State, Vm, VmOp};
+use ssc_proto::tenant::{Account, Allowance, Death, MAX_LOG, Request, State, StoreOp, Vm, VmOp};
 use ssc_proto::{Cause, Fault, Name, wire};
 
 use crate::failure::{Failure, next_step};
@@ -123,4 +123,18 @@ pub fn explain(name: &Name, death: &Death) -> String {
         ),
         Death::Evicted => format!("{name} was evicted by the operator: ask why. {again}"),
     }
+}
+
+/// Each quota that has too little left for `what`.
+pub fn shortfalls(udom0: &Udom0, what: &str, memory_mib: u64, vcpus: u64) -> Result<Vec<String>> {
+    let account: Account = udom0.call(Request::Store(StoreOp::Account))?;
+    let needs =
+        [(account.memory_mib, memory_mib, "MiB of memory"), (account.vcpus, vcpus, "vCPUs")];
+    let shortfall = |(Allowance { used, limit }, needed, unit)| {
+        let (left, host) = (limit?.saturating_sub(used), &udom0.session.host.host);
+        (left < needed).then(|| {
+            format!("{what} needs {needed} {unit}, and your quota on {host} has {left} left")
+        })
+    };
+    Ok(needs.into_iter().filter_map(shortfall).collect())
 }

@@ -16,7 +16,7 @@ use crate::encrypted::{self, rewrite};
 use crate::failure::Failure;
 use crate::furnish;
 use crate::host::{Stream, Udom0, broken_upload};
-use crate::local::disk::{DiskImage, SECTOR, Sparse};
+use crate::local::disk::{Contents, DiskImage, SECTOR};
 use crate::local::keyring::{Keyring, Keys, spell};
 use crate::output::{self, say};
 
@@ -45,7 +45,14 @@ pub fn run(udom0: &Udom0, command: VolumeCommand) -> Result<()> {
             if kinds.is_empty() {
                 output::notice(EXPOSURE);
             }
-            upload(udom0, &name, &image.contents()?, image.origin(&udom0.key)?, &kinds, replace)?;
+            upload(
+                udom0,
+                &name,
+                &image.contents()?,
+                Some(image.origin(&udom0.key)?),
+                &kinds,
+                replace,
+            )?;
             say(format_args!("Imported volume {name} ({}).", format_size(image.size)))
         }
         VolumeCommand::Export(asked) => export::export(udom0, asked),
@@ -104,27 +111,22 @@ pub fn delete(udom0: &Udom0, name: &Name) -> Result<()> {
 pub fn upload(
     udom0: &Udom0,
     name: &Name,
-    contents: &Sparse,
-    origin: Digest,
+    contents: &dyn Contents,
+    origin: Option<Digest>,
     kinds: &[Kind],
     replace: bool,
 ) -> Result<()> {
-    let size = contents.length.next_multiple_of(SECTOR);
+    let size = contents.length().next_multiple_of(SECTOR);
     let send = || -> Result<()> {
         if !kinds.is_empty() {
-            return rewrite::upload(
-                udom0,
-                name,
-                Keys::fresh(kinds, size, Some(origin)),
-                Some(contents),
-            );
+            return rewrite::upload(udom0, name, Keys::fresh(kinds, size, origin), Some(contents));
         }
-        let request = StoreOp::Import { name: name.clone(), size, origin: Some(origin), replace };
+        let request = StoreOp::Import { name: name.clone(), size, origin, replace };
         let ((), mut stream) = udom0.open(Request::Store(request))?;
         let mut sender = extents::Sender::new(&mut stream, ZSTD_LEVEL)?;
         let title = format!("Uploading {name}");
         // After an error in reading, the end marker is withheld and the host discards what it has.
-        let sent = contents.walk(title, |offset, bytes| sender.send(offset, bytes))?;
+        let sent = contents.visit(title, &mut |offset, bytes| sender.send(offset, bytes))?;
         sent.and_then(|()| sender.finish()).map_err(|error| broken_upload(&mut stream, error))?;
         Ok(wire::outcome(&mut stream).map_err(Failure::from)?)
     };

@@ -4,7 +4,6 @@ mod remote;
 pub mod rewrite;
 
 use anyhow::{Context, Result, bail, ensure};
-use ssc_proto::extents::MAX_EXTENT;
 use ssc_proto::sd::Note;
 use ssc_proto::tenant::{Request, StoreOp};
 use ssc_proto::units::format_size;
@@ -15,7 +14,6 @@ use ssc_volume::{Device, Kind, Layer, SECTOR};
 use crate::failure::Failure;
 use crate::host::Udom0;
 use crate::local::keyring::{Entry, Keyring, Keys, Stage};
-use crate::output;
 use remote::Remote;
 
 const ROLLED_BACK: &str = "If the operator restored a backup and you accept losing what came later, \
@@ -116,27 +114,6 @@ pub fn has_header(udom0: &Udom0, name: &Name) -> Result<bool> {
         volume.read(0, &mut head)?;
     }
     Ok(looks_encrypted(&head))
-}
-
-/// Visits, in order, each aligned extent from `offset` on that may hold data.
-pub fn walk(
-    device: &mut dyn Device,
-    title: String,
-    mut offset: u64,
-    mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
-) -> Result<()> {
-    let (size, mut extent) = (device.size(), vec![0; MAX_EXTENT]);
-    let progress = output::progress(title, size);
-    while offset < size {
-        let Some(data) = device.next_data(offset)?.filter(|data| *data < size) else { break };
-        offset = offset.max(data - data % MAX_EXTENT as u64);
-        let extent = &mut extent[..(size - offset).min(MAX_EXTENT as u64) as usize];
-        device.read(offset, extent)?;
-        visit(offset, extent)?;
-        offset += extent.len() as u64;
-        progress.set_position(offset);
-    }
-    Ok(())
 }
 
 /// Running it again finishes one that was cut off.

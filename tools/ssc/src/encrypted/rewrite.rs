@@ -15,10 +15,10 @@ use ssc_proto::{Cause, Name};
 use ssc_volume::vault::Access;
 use ssc_volume::{Device, Kind, SECTOR, is_zero};
 
-use super::{Remote, change, entry, open, read, walk};
+use super::{Remote, change, entry, open, read};
 use crate::failure::Failure;
 use crate::host::Udom0;
-use crate::local::disk::Sparse;
+use crate::local::disk::{Contents, walk};
 use crate::local::keyring::{Keys, Next, Stage};
 use crate::output::notice;
 
@@ -34,14 +34,19 @@ struct Rewrite<'u> {
 }
 
 /// Makes or replaces a volume. Without contents it is all zeroes.
-pub fn upload(udom0: &Udom0, name: &Name, keys: Keys, contents: Option<&Sparse>) -> Result<()> {
+pub fn upload(
+    udom0: &Udom0,
+    name: &Name,
+    keys: Keys,
+    contents: Option<&dyn Contents>,
+) -> Result<()> {
     let _turn = udom0.folder().folder(&format!("locks/{name}")).lock()?;
     super::keys(udom0, name)?;
     abandon(udom0, name)?;
     let mut rewrite = Rewrite { udom0, name, keys };
     let filled = rewrite.begin(Stage::Uploading).and_then(|mut draft| {
         if let Some(contents) = contents {
-            contents.walk(format!("Encrypting {name}"), |offset, bytes| {
+            contents.visit(format!("Encrypting {name}"), &mut |offset, bytes| {
                 put(&mut draft, offset, bytes)
             })??;
         }

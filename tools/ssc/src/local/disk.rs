@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ssc_crypto::{Digest, Hasher, SecretKey};
 use ssc_proto::Name;
 use ssc_proto::extents::MAX_EXTENT;
-use ssc_volume::is_zero;
+use ssc_volume::{Device, is_zero};
 use ssc_xlcfg::Format;
 
 use super::qcow2;
@@ -107,6 +107,15 @@ impl DiskImage {
     }
 }
 
+pub type Visit<'v> = &'v mut dyn FnMut(u64, &[u8]) -> io::Result<()>;
+
+/// What a volume can be made of.
+pub trait Contents {
+    fn length(&self) -> u64;
+    /// As [`Sparse::walk`].
+    fn visit(&self, title: String, visit: Visit) -> Result<io::Result<()>>;
+}
+
 /// A file or a block device, read without its holes.
 pub struct Sparse {
     /// Canonical.
@@ -141,12 +150,11 @@ impl Sparse {
         let mut block = vec![0; MAX_EXTENT];
         let mut offset = 0;
         while offset < self.length {
-            offset = match rustix::fs::seek(&self.file, rustix::fs::SeekFrom::Data(offset)) {
-                Ok(data) if data < self.length => data - data % MAX_EXTENT as u64,
-                Ok(_) | Err(rustix::io::Errno::NXIO) => break,
-                // Block devices, and some file systems, cannot say where their holes are.
-                Err(_) => offset,
+            let Some(data) = next_data(&self.file, offset).filter(|data| *data < self.length)
+            else {
+                break;
             };
+            offset = data - data % MAX_EXTENT as u64;
             let block = &mut block[..(self.length - offset).min(MAX_EXTENT as u64) as usize];
             (self.file.read_exact_at(block, offset))
                 .with_context(|| format!("cannot read {}", self.path.display()))?;
@@ -158,4 +166,43 @@ impl Sparse {
         }
         Ok(Ok(()))
     }
+}
+
+impl Contents for Sparse {
+    fn length(&self) -> u64 {
+        self.length
+    }
+
+    fn visit(&self, title: String, visit: Visit) -> Result<io::Result<()>> {
+        self.walk(title, visit)
+    }
+}
+
+pub fn next_data(file: &File, offset: u64) -> Option<u64> {
+    match rustix::fs::seek(file, rustix::fs::SeekFrom::Data(offset)) {
+        Err(rustix::io::Errno::NXIO) => None,
+        // Block devices, and some file systems, cannot say where their holes are.
+        found => Some(found.unwrap_or(offset)),
+    }
+}
+
+/// Visits, in order, each aligned extent from `offset` on that may hold data.
+pub fn walk(
+    device: &mut dyn Device,
+    title: String,
+    mut offset: u64,
+    mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
+) -> Result<()> {
+    let (size, mut extent) = (device.size(), vec![0; MAX_EXTENT]);
+    let progress = output::progress(title, size);
+    while offset < size {
+        let Some(data) = device.next_data(offset)?.filter(|data| *data < size) else { break };
+        offset = offset.max(data - data % MAX_EXTENT as u64);
+        let extent = &mut extent[..(size - offset).min(MAX_EXTENT as u64) as usize];
+        device.read(offset, extent)?;
+        visit(offset, extent)?;
+        offset += extent.len() as u64;
+        progress.set_position(offset);
+    }
+    Ok(())
 }

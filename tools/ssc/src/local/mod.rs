@@ -1,6 +1,7 @@
 //! The tenant's own files. Nothing here speaks to a host.
 
 pub mod bundle;
+pub mod chain;
 pub mod code;
 pub mod core;
 pub mod deployment;
@@ -16,4 +17,5 @@ mod qcow2;
 pub mod roster;
 pub mod routes;
 pub mod save;
+pub mod scratch;
 mod tool;

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ssc_crypto::Nonce;
 use ssc_crypto::{Digest, ImageKey, SecretKey};
 use ssc_proto::bundle::Bundle;
+use ssc_proto::checkpoint;
 use ssc_proto::save::SaveKey;
 use ssc_proto::spec::{self, MAX_KERNEL, MAX_RAMDISK, Spec};
 use ssc_proto::units::format_size;
@@ -140,6 +141,8 @@ impl Plan {
             on_watchdog: config.on_watchdog,
             vtpm: config.vtpm,
             parking: config.parkable.then(|| SaveKey::derive(key, Nonce::fresh())),
+            checkpoints: (self.stock().filter(|stock| stock.name == checkpoint::IMAGE))
+                .map(|_| checkpoint::Keys::derive(key, Nonce::fresh())),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Which chains of SDs make sense for a device. An SD of the tenant's own may stand anywhere.
 
-use ssc_proto::Name;
 use ssc_proto::spec::MAX_CHAIN;
+use ssc_proto::{Name, checkpoint};
 use ssc_volume::Kind;
 use ssc_xlcfg::{Serves, Stock};
 
@@ -51,7 +51,7 @@ pub fn check(
         let (nearer, is_last) = (kinds(&through[..index], images), index + 1 == through.len());
         let (why, help) = match (*name, serves) {
             (_, Serves::Disks) if *offered != serves => {
-                ("serves no disks", "use sd:crypt, sd:vault or sd:integrity")
+                ("serves no disks", "use sd:crypt, sd:vault, sd:integrity or sd:checkpoint")
             }
             _ if *offered != serves => {
                 ("serves no vifs", "use sd:firewall, sd:ids, sd:tls or sd:switch")
@@ -60,7 +60,7 @@ pub fn check(
                 "can only end a private network",
                 "add network=NAME to the vif, and put the switch last",
             ),
-            (INTEGRITY, _) if !nearer.is_empty() => {
+            (INTEGRITY | checkpoint::IMAGE, _) if !nearer.is_empty() => {
                 ("would see only ciphertext", "put it nearer to the VM than any encryption")
             }
             _ if Kind::named(name).is_some_and(|kind| nearer.contains(&kind)) => {

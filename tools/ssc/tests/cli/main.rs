@@ -3,6 +3,7 @@
 
 mod admin;
 mod alerts;
+mod checkpoint;
 mod console;
 mod create;
 mod dump;

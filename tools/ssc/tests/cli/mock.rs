@@ -31,6 +31,7 @@ pub struct Host {
     pub vms: BTreeMap<Name, (Vm, Spec)>,
     pub images: BTreeMap<Digest, Vec<u8>>,
     pub volumes: BTreeMap<Name, (Vec<u8>, Option<Digest>)>,
+    pub pieces: BTreeMap<ssc_proto::checkpoint::Piece, Vec<u8>>,
     /// Counts the bytes written to open volumes.
     pub written: usize,
     pub log: Vec<u8>,
@@ -75,6 +76,7 @@ impl Mock {
             vms,
             images,
             volumes,
+            pieces: BTreeMap::new(),
             written: 0,
             log,
             lies,
@@ -241,6 +243,7 @@ impl Host {
             VmOp::Shutdown { name, .. } => self.set(stream, &name, State::Stopping),
             VmOp::Reboot { name } => self.set(stream, &name, State::Building),
             VmOp::Logout => reply(stream, &self.vms.is_empty()),
+            VmOp::Restore { .. } => Err(Fault::new(Cause::Save, "the mock restores nothing")),
             _ => unreachable!(),
         }
     }

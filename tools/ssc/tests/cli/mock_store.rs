@@ -1,7 +1,8 @@
-//! The mock's images and volumes.
+//! The mock's images, volumes and checkpoints.
 
 use std::io::{Read, Write};
 
+use ssc_proto::checkpoint::{StoreOp as Pieces, Stored};
 use ssc_proto::extents::{self, MAX_EXTENT};
 use ssc_proto::tenant::{Access, Account, Allowance, StoreOp, Volume};
 use ssc_proto::wire::{self, reply};
@@ -48,9 +49,30 @@ impl Mock {
 }
 
 impl Host {
+    fn checkpoints(&mut self, stream: &mut Stream, op: Pieces) -> Result<(), Fault> {
+        match op {
+            Pieces::List => {
+                let all = self
+                    .pieces
+                    .iter()
+                    .map(|(piece, bytes)| Stored { piece: *piece, size: bytes.len() as u64 });
+                reply(stream, &all.collect::<Vec<_>>())
+            }
+            Pieces::Get { piece, most } => {
+                let bytes = self.pieces.get(&piece).ok_or_else(absent)?;
+                let bytes = &bytes[..bytes.len().min(most as usize)];
+                reply(stream, &bytes.len())?;
+                Ok(stream.write_all(bytes)?)
+            }
+            Pieces::Delete(piece) => reply(stream, &self.pieces.remove(&piece).map(drop)),
+            Pieces::Put(_) => unreachable!(),
+        }
+    }
+
     pub fn store(&mut self, stream: &mut Stream, op: StoreOp) -> Result<(), Fault> {
         match op {
             StoreOp::GetImage { .. } | StoreOp::Uplink => unreachable!(),
+            StoreOp::Checkpoints(op) => self.checkpoints(stream, op),
             StoreOp::Account => {
                 let [memory_mib, vcpus, disk_bytes] = [Allowance { used: 1, limit: Some(64) }; 3];
                 let name = "alice".parse().unwrap();

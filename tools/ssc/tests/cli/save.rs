@@ -19,6 +19,7 @@ fn save_of(tenant: &Tenant) -> Vec<u8> {
         stamps: vec![],
         rights: vec![],
         traps: vec![],
+        checkpoint: None,
     };
     let (header, state) = (Header::fresh(&key), State { vcpus: vec![], vtpm: vec![] });
     Writer::new(&mut bytes, &header, &header.key(&key), &manifest).unwrap().finish(&state).unwrap();

@@ -12,7 +12,8 @@ use ssc_proto::tenant::{Request, StoreOp, Vm, VmOp};
 use ssc_proto::{Cause, Fault, wire};
 
 use super::group::Group;
-use super::{Interrupt, Move};
+use super::{Interrupt, Move, handover};
+use crate::cli::Migrate;
 use crate::failure::Failure;
 use crate::host::{Stream, Udom0};
 use crate::output::{self, say, warning};
@@ -32,14 +33,14 @@ impl Move {
     pub(super) fn copy(
         &self,
         group: &Group,
-        max_pause: Duration,
+        asked: &Migrate,
         interrupt: &Interrupt,
     ) -> Result<Vec<Signed<Verdict>>> {
         let address: IpAddr = self.target.call(Request::Store(StoreOp::Uplink))?;
         let mut legs = Vec::new();
         for (vm, member) in group.vms.iter().zip(&self.note.vms) {
             say(format_args!("-> copy {}", vm.name))?;
-            legs.push(self.begin(vm, member.there, address, max_pause)?);
+            legs.push(self.begin(vm, member.there, address, asked.max_pause)?);
         }
         for leg in &mut legs {
             let progress = output::progress(
@@ -53,6 +54,8 @@ impl Move {
             }
         }
         self.unlock(group.vms.iter().flat_map(|vm| &vm.disks))?;
+        let handovers =
+            self.prepare_handovers(if asked.without_state { &[] } else { &group.sds })?;
         interrupt.check()?;
 
         say("-> suspend")?;
@@ -63,6 +66,7 @@ impl Move {
         for leg in &mut legs {
             let Step::Delivered = self.next(leg)? else { bail!("domB has broken the protocol") };
         }
+        handover::carry(handovers)?;
         interrupt.check()?;
         say("-> commit")?;
         let commit = Order::Commit(legs.iter().map(|leg| leg.id).collect());
@@ -94,7 +98,7 @@ impl Move {
         let (name, max_pause_ms) = (vm.name.clone(), max_pause.as_millis() as u64);
         let source = open(
             &self.source,
-            Op::Send { name, passage: passage(&self.target), address, max_pause_ms },
+            Op::Send { name, passage: passage(&self.target), address, max_pause_ms, hurry: true },
         )?;
         Ok(Leg { vm, id, source, target })
     }

@@ -7,7 +7,7 @@ use ssc_proto::Name;
 use ssc_proto::domb::Role;
 use ssc_proto::migrate::{MAX_TRANSFERS, Op};
 use ssc_proto::spec::{self, Spec};
-use ssc_proto::tenant::{Account, Allowance, Delegation, Request, State, StoreOp, Vm, VmOp};
+use ssc_proto::tenant::{Delegation, Request, State, Vm, VmOp};
 use ssc_xlcfg::Stock;
 
 use crate::commands::{rights, vm};
@@ -79,7 +79,8 @@ fn blockers(source: &Udom0, target: &Udom0, members: &[Vm]) -> Result<Vec<String
             vm.stock.as_ref().and_then(Stock::named).is_some_and(|stock| stock.config.is_some());
         let own = [
             (vm.role == Role::Mtsd, "is an MTSD, which stays on its host".into()),
-            (vm.state != State::Running, format!("is {}", vm.state)),
+            // A checkpoint gives way.
+            (![State::Running, State::Saving].contains(&vm.state), format!("is {}", vm.state)),
             (
                 there.iter().any(|other| other.name == *name),
                 format!("is also the name of a domain of yours on {host}"),
@@ -125,20 +126,9 @@ fn blockers(source: &Udom0, target: &Udom0, members: &[Vm]) -> Result<Vec<String
             }
         }
     }
-    let account: Account = target.call(Request::Store(StoreOp::Account))?;
     let (memory, vcpus) = members.iter().fold((0, 0), |(mib, count), vm| {
         (mib + u64::from(vm.memory_mib), count + u64::from(vm.vcpus))
     });
-    for (Allowance { used, limit }, needed, unit) in
-        [(account.memory_mib, memory, "MiB of memory"), (account.vcpus, vcpus, "vCPUs")]
-    {
-        if let Some(left) =
-            limit.map(|limit| limit.saturating_sub(used)).filter(|left| *left < needed)
-        {
-            found.push(format!(
-                "the group needs {needed} {unit}, and your quota on {host} has {left} left"
-            ));
-        }
-    }
+    found.extend(vm::shortfalls(target, "the group", memory, vcpus)?);
     Ok(found)
 }

@@ -9,6 +9,7 @@
 
 mod copy;
 mod group;
+mod handover;
 mod note;
 mod settle;
 mod supplies;
@@ -83,7 +84,7 @@ pub fn migrate(home: &Home, host: Option<&str>, asked: &Migrate) -> Result<()> {
 
     let mut moving = Move { source, target, note };
     let copied = (moving.start_sds(&group, &interrupt))
-        .and_then(|()| moving.copy(&group, asked.max_pause, &interrupt));
+        .and_then(|()| moving.copy(&group, asked, &interrupt));
     let error = match copied
         .and_then(|tokens| moving.claim(&group.vms, tokens.into_iter().map(Some).collect()))
     {

@@ -215,8 +215,11 @@ impl Move {
     }
 
     /// An SD stays if another VM has come to use it meanwhile.
-    fn tidy_source(&self) -> Result<()> {
-        let (here, grants) = (self.source.vms()?, crate::commands::rights::fetch(&self.source)?);
+    fn tidy_source(&mut self) -> Result<()> {
+        let (here, grants) = (
+            await_decision(&mut self.source, &self.note)?,
+            crate::commands::rights::fetch(&self.source)?,
+        );
         let is_used = |sd: &Member| {
             let live = here.iter().filter(|vm| vm.state != State::Dead);
             grants.iter().any(|held| held.sd == sd.name)

@@ -34,14 +34,14 @@ impl Recipe {
             match name.as_str() {
                 "packages.txt" => recipe.packages = packages(&source)?,
                 "files" => recipe.add_files(&source, Path::new(""))?,
-                "run" | "plug" | "configure" => {
+                "run" | "plug" | "configure" | "export" | "import" => {
                     recipe.add_program(source, Path::new("sd").join(&name))?;
                 }
                 "verbs" => recipe.add_verbs(&source)?,
                 _ if is_litter(&name) || name.starts_with("README") => {}
                 _ if name.ends_with(".cfg") || name.ends_with(".sd") => {}
                 _ => warning(format_args!(
-                    "{} is left out: only run, plug, configure, verbs/, packages.txt and files/ are read",
+                    "{} is left out: only run, plug, configure, export, import, verbs/, packages.txt and files/ are read",
                     source.display()
                 )),
             }

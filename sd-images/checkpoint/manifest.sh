@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+program run plug configure verbs/now
