@@ -1,4 +1,4 @@
 # shellcheck shell=bash
 shell
 bridge
-debian /usr/sbin/nft /usr/sbin/conntrack /etc/services
+debian /usr/sbin/nft /usr/sbin/conntrack /etc/services /etc/protocols
