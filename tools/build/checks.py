@@ -8,10 +8,11 @@ import buildroot
 from cache import CHECKOUT
 
 RUFF = buildroot.script_step("ruff", "ruff", "tools/build/fetch-ruff.sh")
+ESLINT = buildroot.package_step("eslint", "ESLint", "tools/build/eslint-packages.txt")
 
 
 def lint() -> int:
-    return buildroot.call("bash", "tools/build/lint.sh", needs=(RUFF,))
+    return buildroot.call("bash", "tools/build/lint.sh", needs=(RUFF, ESLINT))
 
 
 def test(pytest_arguments: list[str]) -> int:

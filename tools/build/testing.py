@@ -62,9 +62,10 @@ _EQUIPPED_GUEST = script_step(
     *(f"tools/build/{name}.sh" for name in ("copy-programs", "copy-modules", "pack-initramfs")),
     needs=(KERNEL, GUEST, _GUEST_PACKAGES),
 )
+_BROWSER = package_step("browser", "Chromium", "tests/rig/browser-packages.txt")
 
 # Only `make test-full` needs these, so its tests build them.
-ON_DEMAND = (_patched_image("unchecked"), _patched_image("lenient"), _EQUIPPED_GUEST)
+ON_DEMAND = (_patched_image("unchecked"), _patched_image("lenient"), _EQUIPPED_GUEST, _BROWSER)
 LINKS: tuple[Link, ...] = (
     ("volatility", _VOLATILITY, ""),
     ("modules", _MODULES, ""),

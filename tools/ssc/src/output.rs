@@ -123,6 +123,15 @@ impl Defuser {
 
 /// A guest's log with its colours, tabs and line ends, and nothing else that a terminal obeys.
 pub fn colours_only(log: &[u8]) -> String {
+    without_escapes(log, true)
+}
+
+/// As [`colours_only`], with no colours either.
+pub fn plain(log: &[u8]) -> String {
+    without_escapes(log, false)
+}
+
+fn without_escapes(log: &[u8], keep_colours: bool) -> String {
     let log = String::from_utf8_lossy(log);
     let mut chars = log.chars().peekable();
     let mut kept = String::new();
@@ -134,7 +143,7 @@ pub fn colours_only(log: &[u8]) -> String {
                 std::iter::from_fn(|| chars.next_if(|c| (' '..='?').contains(c))).collect();
             let is_colour = chars.next_if(|c| ('@'..='~').contains(c)) == Some('m')
                 && parameters.chars().all(|c| c.is_ascii_digit() || ";:".contains(c));
-            if is_colour {
+            if is_colour && keep_colours {
                 kept.extend(["\x1b[", &parameters, "m"]);
             }
         } else if chars.next_if(|c| "]PX^_".contains(*c)).is_some() {

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::{Program, graph};
+use crate::{Diagram, graph};
 
 #[derive(Clone, Copy, Default)]
 pub struct Cell {
@@ -13,7 +13,7 @@ pub struct Cell {
 }
 
 pub struct Frame {
-    /// An index into the program's groups.
+    /// An index into the diagram's groups.
     pub group: usize,
     pub columns: Range<usize>,
     pub rows: Range<usize>,
@@ -26,11 +26,10 @@ pub struct Layout {
     pub rows: usize,
 }
 
-pub fn arrange(program: &Program) -> Layout {
-    let count = program.vms.len();
-    // Providers come first in `vms`, so going backwards meets a VM after all that it serves.
-    let mut edges: Vec<_> = program.edges().collect();
-    edges.sort_unstable();
+pub fn arrange(Diagram { nodes, arrows, groups, .. }: &Diagram) -> Layout {
+    let count = nodes.len();
+    // Providers come first, so going backwards meets a VM after all that it serves.
+    let edges: Vec<_> = arrows.keys().copied().collect();
     let (mut heights, mut stands_on) = (vec![0; count], vec![None; count]);
     for &(sd, vm) in edges.iter().rev() {
         if heights[vm] + 1 >= heights[sd] {
@@ -44,7 +43,6 @@ pub fn arrange(program: &Program) -> Layout {
     for (island, members) in graph::components(count, edges.into_iter()).into_iter().enumerate() {
         members.into_iter().for_each(|vm| island_of[vm] = island);
     }
-    let groups = program.groups();
     let lowest = |group: &[usize]| group.iter().copied().min_by_key(|vm| heights[*vm]).unwrap_or(0);
     let mut order: Vec<_> = groups.iter().map(|group| lowest(group)).zip(0..).collect();
     order.sort_by_key(|(foot, _)| (island_of[*foot], heights[*foot]));

@@ -4,7 +4,7 @@
 //! with all that is wrong in it.
 
 mod declarations;
-mod drawing;
+mod diagram;
 mod graph;
 mod layout;
 mod program;
@@ -22,6 +22,7 @@ use std::path::Path;
 
 use ssc_proto::units::format_size;
 
+pub use diagram::{Diagram, Tie};
 pub use program::{Backend, Device, Grant, Kind, Location, Program, Vm};
 pub use report::{Diagnostic, Errors};
 pub use source::{Located, Source, Span};

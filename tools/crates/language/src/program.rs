@@ -97,7 +97,7 @@ impl Program {
         graph::components(self.vms.len(), grants.chain(bound.map(|rule| (rule.sd, rule.vm))))
     }
 
-    pub(crate) fn edges(&self) -> impl Iterator<Item = graph::Edge> {
+    fn edges(&self) -> impl Iterator<Item = graph::Edge> {
         let grants = self.grants.iter().map(|grant| (grant.sd, grant.vm));
         grants.chain(self.backends.iter().map(|backend| (backend.sd, backend.vm)))
     }

@@ -1,7 +1,6 @@
-//! Draws a program's layout. Lengths are in pixels.
+//! Draws a diagram's layout. Lengths are in pixels.
 
-use crate::Program;
-use crate::drawing::{Labels, arrows, caption};
+use crate::diagram::{Diagram, Labels};
 use crate::layout::{Cell, Frame, arrange};
 use crate::report::width;
 
@@ -20,12 +19,12 @@ struct Grid {
     gap: i64,
 }
 
-impl Program {
-    /// The dependency graph as a picture that needs no other file.
+impl Diagram {
+    /// A picture that needs no other file.
     pub fn svg(&self) -> String {
-        let (layout, arrows) = (arrange(self), arrows(self));
+        let (layout, arrows) = (arrange(self), &self.arrows);
         let widest =
-            self.vms.iter().map(|vm| (vm.name.as_str().len() * 9).max(width(&caption(vm)) * 7));
+            self.nodes.iter().map(|vm| (vm.name.as_str().len() * 9).max(width(&vm.caption) * 7));
         let tallest = arrows.values().map(|labels| labels.solid.len() + labels.dashed.len()).max();
         let grid = Grid {
             node_width: widest.max().unwrap_or(0).max(100) as i64 + 20,
@@ -41,7 +40,7 @@ impl Program {
         svg.extend(layout.frames.iter().map(|frame| grid.frame(frame)));
         // Labels go on top, so that no line crosses one.
         let mut labels = String::new();
-        for ((sd, vm), lines) in &arrows {
+        for ((sd, vm), lines) in arrows {
             let (from, to) = (layout.cells[*sd], layout.cells[*vm]);
             if !lines.solid.is_empty() {
                 svg += &grid.arrow(from, to, 0, SOLID, "");
@@ -52,11 +51,10 @@ impl Program {
             }
             labels += &grid.label(from, to, lines);
         }
-        for (vm, cell) in self.vms.iter().zip(&layout.cells) {
-            svg += &grid.node(*cell, vm.name.as_str(), &caption(vm));
+        for (vm, cell) in self.nodes.iter().zip(&layout.cells) {
+            svg += &grid.node(*cell, vm.name.as_str(), &vm.caption);
         }
-        let key = "A box shares one host. Dashed: MAY_COLOCATE.";
-        let y = height - LINE;
+        let (key, y) = (self.key, height - LINE);
         format!(
             "{svg}{labels}<text x=\"{}\" y=\"{y}\" fill=\"#57606a\">{key}</text>\n</svg>\n",
             MARGIN / 2

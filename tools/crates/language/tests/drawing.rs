@@ -3,6 +3,7 @@
 mod common;
 
 use common::{SHOP, accepted, repeated};
+use ssc_language::{Diagram, Kind, Location, Tie};
 
 /// The left, top, right and bottom of each rectangle of a class.
 fn rectangles(svg: &str, class: &str) -> Vec<[i64; 4]> {
@@ -21,7 +22,7 @@ fn overlap(a: &[i64; 4], b: &[i64; 4]) -> bool {
 #[test]
 fn the_shop_has_its_groups_labels_and_dashes() {
     let shop = accepted(SHOP);
-    let (dot, svg) = (shop.dot(), shop.svg());
+    let (dot, svg) = (shop.diagram().dot(), shop.diagram().svg());
     assert_eq!(dot.matches("subgraph cluster_").count(), 3);
     assert!(dot.contains(r#""scan" -> "web" [label="KERN_MEM,VCPU"];"#), "{dot}");
     assert!(dot.contains(r#""fw" -> "ids" [label="NETWORK", style=dashed];"#), "{dot}");
@@ -31,10 +32,19 @@ fn the_shop_has_its_groups_labels_and_dashes() {
 }
 
 #[test]
+fn a_diagram_takes_its_vms_in_any_order_but_no_cycle() {
+    let vms = || ["vm", "sd"].map(|name| (name.parse().unwrap(), "")).to_vec();
+    let tie = Tie::Backend(Kind::Network, None, Location::Must);
+    let dot = Diagram::new(vms(), &[((1, 0), tie)], "").unwrap().dot();
+    assert!(dot.contains(r#""sd" -> "vm""#) && dot.find(r#""sd" ["#) < dot.find(r#""vm" ["#));
+    assert!(Diagram::new(vms(), &[((1, 0), tie), ((0, 1), tie)], "").is_none());
+}
+
+#[test]
 fn images_are_escaped() {
     let program = accepted(r#"VM a; a.image = '<b>&"\';"#);
-    assert!(program.svg().contains(r#">&lt;b&gt;&amp;"\<"#));
-    assert!(program.dot().contains(r#"<b>&amp;\"\\"];"#));
+    assert!(program.diagram().svg().contains(r#">&lt;b&gt;&amp;"\<"#));
+    assert!(program.diagram().dot().contains(r#"<b>&amp;\"\\"];"#));
 }
 
 #[test]
@@ -50,7 +60,7 @@ fn arrows_point_down_and_a_box_holds_only_its_group() {
             }
         }
         let program = accepted(&text);
-        let svg = program.svg();
+        let svg = program.diagram().svg();
         let (vms, frames) = (rectangles(&svg, "vm"), rectangles(&svg, "group"));
         assert!(program.backends.iter().all(|rule| vms[rule.sd][3] < vms[rule.vm][1]));
         assert!(vms.iter().all(|a| vms.iter().filter(|b| overlap(a, b)).count() == 1));

@@ -75,7 +75,7 @@ fn the_shop_as_people_save_and_type_it() {
         [b"# caf\xe9\n", SHOP.as_bytes()].concat(),
     ];
     for form in forms {
-        assert_eq!(accepted(form).dot(), accepted(SHOP).dot());
+        assert_eq!(accepted(form).diagram().dot(), accepted(SHOP).diagram().dot());
     }
 }
 

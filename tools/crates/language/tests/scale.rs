@@ -22,7 +22,7 @@ fn draw_chains(count: usize) {
         let program = accepted(chain(count, location));
         assert_eq!(program.vms[count - 1].variable, "v0");
         assert_eq!(program.groups().len(), groups);
-        assert!(program.svg().len() + program.dot().len() < count * 2000);
+        assert!(program.diagram().svg().len() + program.diagram().dot().len() < count * 2000);
     }
 }
 

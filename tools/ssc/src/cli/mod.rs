@@ -202,6 +202,16 @@ pub enum Command {
         #[command(flatten)]
         style: Style,
     },
+    /// Show your VMs, their attestation and your alerts in a browser on this machine
+    #[command(after_help = example("web\n  ssc web shop.ssc test.cfg"))]
+    Web {
+        /// The programs that the page may apply, and the xl.cfg files that it may start
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// On 127.0.0.1 [default: any that is free]
+        #[arg(long)]
+        port: Option<u16>,
+    },
     /// Choose who else may manage your VMs
     #[command(subcommand, after_help = example("admin add ops ops.pub"))]
     Admin(AdminCommand),

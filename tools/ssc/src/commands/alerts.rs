@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use ssc_attest::file::Version;
 use ssc_attest::statements::Time;
@@ -72,13 +72,30 @@ pub fn alerts(home: &Home, udom0: &Udom0, asked: u64, follow: bool, style: Style
                     listed.push(record);
                     continue;
                 }
-                (true, false) => bail!(Failure::new(Cause::OverLimit, "Udom0's list has no end")),
+                (true, false) => bail!(endless()),
             };
             if !output::write((line + "\n").as_bytes())? {
                 return Ok(());
             }
         }
     }
+}
+
+/// The records after `shown`, which moves on. It starts again from 0 if the numbers have.
+pub fn news(udom0: &Udom0, shown: &mut u64) -> Result<Vec<Record>> {
+    let (latest, mut stream): (u64, _) =
+        udom0.open(Request::Alerts { since: *shown, follow: false })?;
+    let (mut last, mut listed) = (if *shown > latest { 0 } else { *shown }, Vec::new());
+    while let Some(record) = wire::receive(&mut stream).map_err(Failure::from)? {
+        ensure!(listed.len() < MAX_LISTED, endless());
+        listed.extend(in_sequence(&mut last, record)?);
+    }
+    *shown = last;
+    Ok(listed)
+}
+
+fn endless() -> Failure {
+    Failure::new(Cause::OverLimit, "Udom0's list has no end")
 }
 
 /// The record, after a gap for any numbers that it skips.

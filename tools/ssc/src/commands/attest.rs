@@ -39,11 +39,7 @@ pub fn attest(
     };
     let measurement = match vm {
         None => udom0.vms().map(|_| None)?,
-        Some(vm) => {
-            let (name, nonce) = (vm::resolve(udom0, vm)?, Nonce::fresh());
-            let signed = udom0.call(Request::Vm(VmOp::Attest { name: name.clone(), nonce }))?;
-            Some(authentic(udom0, &signed, &name, nonce)?)
-        }
+        Some(vm) => Some(measure(udom0, &vm::resolve(udom0, vm)?)?),
     };
     let with_vtpm = measurement.as_ref().and_then(|vm| Some((vm, vm.vtpm.as_ref()?)));
     if let Some(file) = ek {
@@ -62,7 +58,7 @@ pub fn attest(
     measurement.iter().try_for_each(show)
 }
 
-fn same_host(home: &Home, udom0: &Udom0) -> Result<ssc_attest::AttestedHost> {
+pub fn same_host(home: &Home, udom0: &Udom0) -> Result<ssc_attest::AttestedHost> {
     let host = login::attest_host(home, &udom0.address)?;
     let (expected, actual) = (udom0.session.host.domb_key, host.domb_key);
     if actual != expected {
@@ -72,6 +68,12 @@ fn same_host(home: &Home, udom0: &Udom0) -> Result<ssc_attest::AttestedHost> {
         )));
     }
     Ok(host)
+}
+
+pub fn measure(udom0: &Udom0, name: &Name) -> Result<Measurement, Failure> {
+    let nonce = Nonce::fresh();
+    let signed = udom0.call(Request::Vm(VmOp::Attest { name: name.clone(), nonce }))?;
+    authentic(udom0, &signed, name, nonce)
 }
 
 /// The measurement, if the attested domB has just signed it about this tenant's VM of this name.

@@ -41,7 +41,7 @@ pub fn check(source: &ConfigFile, style: Style) -> Result<()> {
     ))
 }
 
-fn is_program(file: &Path) -> bool {
+pub fn is_program(file: &Path) -> bool {
     file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ssc"))
 }
 

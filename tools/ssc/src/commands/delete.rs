@@ -19,7 +19,9 @@ const TICK: Duration = Duration::from_millis(500);
 
 /// Only the program's names are read, so its images need no longer exist.
 pub fn delete(udom0: &Udom0, file: &Path, now: bool) -> Result<()> {
-    let (program, vms) = (ssc_language::load(file)?, udom0.vms()?);
+    let program = ssc_language::load(file)?;
+    let _turn = super::apply::await_turn(udom0)?;
+    let vms = udom0.vms()?;
     let find = |name: &str| vms.iter().find(|vm| vm.name.as_str() == name);
     let mut own: Vec<_> =
         program.vms.iter().rev().filter_map(|vm| find(vm.name.as_str())).collect();

@@ -9,12 +9,12 @@ use crate::cli::Drawing;
 use crate::output;
 
 pub fn graph(file: &Path, format: Option<Drawing>, to: Option<&Path>) -> Result<()> {
-    let program = ssc_language::load(file)?;
+    let diagram = ssc_language::load(file)?.diagram();
     let extension = to.and_then(Path::extension).unwrap_or_default().to_ascii_lowercase();
     let implied = if extension == "dot" || extension == "gv" { Drawing::Dot } else { Drawing::Svg };
     let text = match format.unwrap_or(implied) {
-        Drawing::Svg => program.svg(),
-        Drawing::Dot => program.dot(),
+        Drawing::Svg => diagram.svg(),
+        Drawing::Dot => diagram.dot(),
     };
     let Some(to) = to else { return output::write(text.as_bytes()).map(drop) };
     ensure!(extension != "ssc", "{} would be overwritten: name a .svg or .dot file", to.display());

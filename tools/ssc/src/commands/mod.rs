@@ -25,3 +25,4 @@ pub mod top;
 pub mod vm;
 pub mod volume;
 pub mod vtpm;
+pub mod web;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::json;
-use ssc_proto::tenant::{State, Vm};
+use ssc_proto::tenant::Vm;
 
 use crate::cli::Style;
 use crate::host::Udom0;
@@ -15,20 +15,23 @@ use crate::output;
 const INTERVAL: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[2J";
 
-struct Sample {
-    vms: Vec<Vm>,
+pub struct Sample {
+    pub vms: Vec<Vm>,
     taken: Instant,
 }
 
 impl Sample {
+    /// Of a list that has just come.
+    pub fn of(vms: Vec<Vm>) -> Self {
+        Self { vms, taken: Instant::now() }
+    }
+
     fn take(udom0: &Udom0) -> Result<Self> {
-        let mut vms = udom0.vms()?;
-        vms.retain(|vm| vm.state != State::Dead);
-        Ok(Self { vms, taken: Instant::now() })
+        Ok(Self::of(udom0.live_vms()?))
     }
 
     /// Each VM with its percentage of one CPU, busiest first. A new domain has none yet.
-    fn loads(&self, earlier: &Self) -> Vec<(&Vm, Option<f64>)> {
+    pub fn loads(&self, earlier: &Self) -> Vec<(&Vm, Option<f64>)> {
         let elapsed = (self.taken - earlier.taken).as_secs_f64();
         let load = |vm: &Vm| {
             let before = earlier.vms.iter().find(|old| old.name == vm.name)?;

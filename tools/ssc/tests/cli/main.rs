@@ -20,3 +20,4 @@ mod save;
 mod services;
 mod tenant;
 mod volume;
+mod web;

@@ -12,7 +12,7 @@ SET_BACKEND(crypt, vm, STORAGE, MUST_COLOCATE);
 GRANT_PRIVILEGE(scan, vm, KERN_MEM);
 "#;
 
-fn tenant() -> Tenant {
+pub fn tenant() -> Tenant {
     let tenant = Tenant::logged_in();
     let config = fs::read_to_string(tenant.path("vm.cfg")).unwrap();
     tenant.write("vm.cfg", config + "; disk=['data,raw,xvda,rw']");

@@ -3,6 +3,8 @@
 mod steps;
 mod watch;
 
+use std::fs::File;
+
 use anyhow::{Context, Result};
 use ssc_proto::bundle::Bundle;
 use ssc_proto::tenant::{Delegation, Request, Vm, VmOp};
@@ -28,9 +30,13 @@ enum Undo<'s> {
     Revoke(&'s Delegation),
 }
 
+/// For `apply` and `delete`, as two at once would each undo the other's work.
+pub fn await_turn(udom0: &Udom0) -> Result<File> {
+    udom0.folder().folder("locks/.apply").lock()
+}
+
 pub fn apply(udom0: &Udom0, deployment: &Deployment, dry_run: bool) -> Result<()> {
-    // Two at once would each undo the other's work.
-    let _turn = udom0.folder().folder("locks/.apply").lock()?;
+    let _turn = await_turn(udom0)?;
     let steps = steps::plan(udom0, deployment)?;
     if steps.is_empty() {
         return encrypted::record(udom0).and(say("Nothing to do: all is as the program says."));
