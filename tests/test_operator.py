@@ -1,9 +1,11 @@
-"""What the operator keeps: weights and caps, usage figures, and quotas."""
+"""What the operator keeps: weights and caps, usage figures, quotas, and a record for tenants."""
 
 import shlex
 from contextlib import contextmanager
 
 import pytest
+
+from rig.lab import packaged, run
 
 pytestmark = pytest.mark.full
 
@@ -159,6 +161,56 @@ def test_top_gives_rates_and_prints_once_on_a_pipe(lab, guest):
     shown = lab.root("sscadm top | cat", timeout=60).stdout
     assert shown.count("TENANT") == 1 and "\x1b" not in shown
     assert ["-", "total", "alice"] in [line.split()[:3] for line in shown.splitlines()]
+
+
+def test_prometheus_accepts_the_metrics_and_they_follow_a_guest(lab, guest, tmp_path):
+    def scrape():
+        text = lab.root("umask 077; sscadm metrics -o /tmp/ssc.prom && cat /tmp/ssc.prom").stdout
+        samples = (line.rsplit(" ", 1) for line in text.splitlines() if line[0] != "#")
+        return text, {series: float(value) for series, value in samples}
+
+    def promtool(text):
+        command = packaged("promtool", "promtool", "check", "metrics")
+        return run(command, stdin=text, cwd=tmp_path, check=False)
+
+    vm = f'domid="{guest.domid}",role="udomu",tenant="alice"'
+    quota = 'ssc_tenant_memory_quota_bytes{tenant="alice"}'
+    _, before = scrape()
+    guest.shell.run("dd if=/dev/zero of=/dev/xvda bs=1M count=3 conv=fsync")
+    with terms(lab, memory="1G"):
+        text, after = scrape()
+    checked = promtool(text)
+    assert (checked.returncode, checked.said) == (0, "")
+    assert promtool(text.replace('"', "")).returncode != 0
+    written = f"ssc_domain_disk_written_bytes_total{{{vm}}}"
+    assert after[written] - before[written] == 3 << 20
+    assert after[f'ssc_domain_state{{{vm},state="running"}}'] == after["ssc_host_enrolled"] == 1
+    assert after['ssc_tenant_memory_bytes{tenant="alice"}'] == 192 << 20
+    assert quota not in before and after[quota] == 1 << 30
+    assert lab.root("stat -c %a /tmp/ssc.prom").stdout == "644\n"
+    assert "cannot write /no/ssc.prom" in lab.root("! sscadm metrics -o /no/ssc.prom").stderr
+
+
+def test_a_tenant_reads_what_the_operator_did_to_it_and_to_nobody_else(lab, alice, bob):
+    alice.create("victim", "-p")
+    domid = alice.vms()["victim"]["domid"]
+    alices, bobs = alice.json("audit"), bob.json("audit")
+    assert alices[0]["action"] == bobs[0]["action"] == "tenant-add"
+    lab.root(
+        f"sscadm pause {domid} && sscadm unpause {domid} && ! sscadm sched {domid} --cap 101 && "
+        f"sscadm evict {domid} && sscadm tenant set bob --vcpus none && systemctl restart ssc-node"
+    )
+    lab.sscadm("info")
+    new = alice.json("audit")[len(alices) :]
+    assert [(entry["action"], entry["domid"], entry["cause"]) for entry in new] == [
+        ("operator-pause", domid, None),
+        ("operator-unpause", domid, None),
+        ("sched", domid, "bad-request"),
+        ("evict", domid, None),
+    ]
+    assert [entry["action"] for entry in bob.json("audit")[len(bobs) :]] == ["tenant-set"]
+    assert lab.sscadm(f"events --request {new[-1]['request']}")[0]["action"] == "evict"
+    alice.ssc("destroy", "victim")
 
 
 def test_a_cap_slows_a_guest_and_a_reboot_escapes_neither_it_nor_the_net_rate(lab, guest):

@@ -117,6 +117,8 @@ def test_a_spoiled_or_spent_save_is_refused_before_the_guest_runs(lab, alice, fi
     assert "no VM is parked" in lab.root("sscadm restore older.save", check=False).stderr
     park(lab, alice, "newer")
     assert "no VM is parked" in lab.root("sscadm restore older.save", check=False).stderr
+    told = [(entry["action"], entry["cause"]) for entry in alice.json("audit")]
+    assert told[-3:] == [("park", None), ("resume", None), ("park", None)]
 
     newer, log = fetched(lab, "newer"), alice.ssc("dmesg", "vm").stdout
     assert MARKER.encode() not in newer

@@ -9,7 +9,7 @@ import re
 import signal
 import subprocess
 
-from rig.lab import CHECKOUT, built, eventually
+from rig.lab import eventually, packaged
 
 FLAGS = [
     *("--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage"),
@@ -23,11 +23,7 @@ FLAGS = [
 @contextlib.contextmanager
 def driving(folder):
     """A function that opens browsers, each with a profile of its own."""
-    command = [
-        *("unshare", "--mount", *(["--map-root-user"] if os.getuid() else [])),
-        *("sh", CHECKOUT / "tools/build/from-packages.sh", built("browser")),
-        *("chromedriver", "--port=0"),
-    ]
+    command = packaged("browser", "chromedriver", "--port=0")
     log = folder / "chromedriver.log"
     with log.open("w") as out:
         driver = subprocess.Popen(command, cwd=folder, stdout=out, start_new_session=True)

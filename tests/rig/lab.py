@@ -46,6 +46,12 @@ def built(step):
     return Path(run(command, cwd=CHECKOUT, timeout=1800).stdout.strip())
 
 
+def packaged(step, *command):
+    """A command line for a program of a step that unpacks packages."""
+    unshare = ["unshare", "--mount", *(["--map-root-user"] if os.getuid() else [])]
+    return [*unshare, "sh", CHECKOUT / "tools/build/from-packages.sh", built(step), *command]
+
+
 def eventually(what, probe, seconds=120):
     """Wait for something that happens by itself. Never for making a second attempt."""
     deadline = time.monotonic() + seconds

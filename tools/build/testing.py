@@ -63,9 +63,13 @@ _EQUIPPED_GUEST = script_step(
     needs=(KERNEL, GUEST, _GUEST_PACKAGES),
 )
 _BROWSER = package_step("browser", "Chromium", "tests/rig/browser-packages.txt")
+_PROMTOOL = package_step("promtool", "promtool", "tests/rig/promtool-packages.txt")
 
 # Only `make test-full` needs these, so its tests build them.
-ON_DEMAND = (_patched_image("unchecked"), _patched_image("lenient"), _EQUIPPED_GUEST, _BROWSER)
+ON_DEMAND = (
+    *(_patched_image("unchecked"), _patched_image("lenient")),
+    *(_EQUIPPED_GUEST, _BROWSER, _PROMTOOL),
+)
 LINKS: tuple[Link, ...] = (
     ("volatility", _VOLATILITY, ""),
     ("modules", _MODULES, ""),

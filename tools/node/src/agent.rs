@@ -17,6 +17,7 @@ use ssc_link::Link;
 use ssc_proto::domb::HostInfo;
 use ssc_proto::{DomId, Fault, TenantId};
 
+use crate::audit::Audit;
 use crate::events::Events;
 use crate::ledger::Ledger;
 use crate::loopdev::Loop;
@@ -35,6 +36,7 @@ pub struct Agent {
     pub(crate) machine: Box<dyn Machine>,
     pub(crate) attester: Attester,
     pub(crate) events: Events,
+    pub(crate) audit: Audit,
     pub(crate) ledger: Mutex<Ledger>,
     pub(crate) network: Mutex<Network>,
     /// No other lock is taken under it.
@@ -56,6 +58,7 @@ impl Agent {
             machine,
             attester: Attester::new(&state.join("attest")),
             events: Events::new(state),
+            audit: Audit::new(state),
             ledger: Mutex::new(Ledger::open(state, run)?),
             network: Mutex::new(Network::new(run)),
             offers: Mutex::new(Offers::open(state)?),

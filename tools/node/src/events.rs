@@ -4,8 +4,8 @@
 //! is bounded, and a flood pushes out no history but its source's.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Instant, SystemTime};
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use ssc_proto::node::Action;
 use ssc_proto::{Cause, DomId, RequestId, TenantId, admin};
 
-use crate::stored::{VERSION, Versioned};
+use crate::journal::Journal;
 use crate::sync::lock;
 
 const MAX_OPERATORS_FILE: u64 = 4 << 20;
@@ -110,39 +110,39 @@ impl Events {
         let (time, nanoseconds) = (since.as_secs(), since.subsec_nanos());
         let action = action.to_string();
         let entry = Entry { time, request, tenant, action, domid, cause, dropped };
-        let (log, limit) = self.log_of(source);
-        if let Err(error) = append(&log, limit, Line { entry, nanoseconds }) {
-            eprintln!("cannot write to {}: {error}", log.display());
+        let log = self.log_of(source);
+        if let Err(error) = log.append(Line { entry, nanoseconds }) {
+            eprintln!("cannot write to {}: {error}", log.current.display());
         }
     }
 
     /// Oldest first.
     pub fn read(&self) -> io::Result<Vec<Entry>> {
         let mut lines = Vec::new();
-        for log in self.logs()? {
-            let files = {
+        for current in self.logs()? {
+            let pages = {
                 let _turn = lock(&self.allowances);
-                [read(&previous(&log))?, read(&log)?]
+                self.journal(current).read()?
             };
-            lines.extend(
-                (files.iter().flat_map(|file| file.split(|byte| *byte == b'\n')))
-                    .filter_map(|line| serde_json::from_slice::<Versioned<Line>>(line).ok())
-                    .filter_map(|line| (line.version == VERSION).then_some(line.body)),
-            );
+            lines.extend(pages.entries::<Line>());
         }
         lines.sort_by_key(|line| (line.entry.time, line.nanoseconds));
         Ok(lines.into_iter().map(|line| line.entry).collect())
     }
 
-    /// A source's current file, and the size at which it becomes the previous one.
-    fn log_of(&self, source: Source) -> (PathBuf, u64) {
+    fn journal(&self, current: PathBuf) -> Journal {
+        let limit = if current == self.operators { MAX_OPERATORS_FILE } else { MAX_FILE };
+        Journal { current, limit }
+    }
+
+    fn log_of(&self, source: Source) -> Journal {
         let name = match source {
-            Source::Operator => return (self.operators.clone(), MAX_OPERATORS_FILE),
+            Source::Operator => return self.journal(self.operators.clone()),
             Source::Network(None) => "port.jsonl".into(),
             Source::Network(Some(tenant)) => format!("port-{tenant}.jsonl"),
             Source::Tenant(tenant) => format!("{tenant}.jsonl"),
         };
-        (self.others.join(name), MAX_FILE)
+        self.journal(self.others.join(name))
     }
 
     /// The current file of every source that has, or has had, one.
@@ -157,31 +157,11 @@ impl Events {
     }
 }
 
-fn previous(log: &Path) -> PathBuf {
-    log.with_extension("1.jsonl")
-}
-
-fn append(log: &Path, limit: u64, body: Line) -> io::Result<()> {
-    match fs::metadata(log) {
-        Ok(file) if file.len() >= limit => fs::rename(log, previous(log))?,
-        Ok(_) => {}
-        Err(_) => log.parent().map_or(Ok(()), fs::create_dir_all)?,
-    }
-    // The line break comes first, so an entry that a power cut tore spoils only itself.
-    let line = format!("\n{}", serde_json::to_string(&Versioned { version: VERSION, body })?);
-    File::options().create(true).append(true).open(log)?.write_all(line.as_bytes())
-}
-
-fn read(file: &Path) -> io::Result<Vec<u8>> {
-    match fs::read(file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        other => other,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::fs::File;
+    use std::io::Write;
     use std::time::Duration;
 
     fn attempt(source: Source, action: Action) -> Attempt {
@@ -195,7 +175,7 @@ mod tests {
         let events = Events::new(state.path());
         events.record(attempt(Source::Network(None), Action::Quote), None);
         events.record(attempt(Source::Network(None), Action::Quote), Some(Cause::NotEnrolled));
-        let (log, _) = events.log_of(Source::Network(None));
+        let log = events.log_of(Source::Network(None)).current;
         File::options().append(true).open(log).unwrap().write_all(b"\n{\"ver").unwrap();
 
         let events = Events::new(state.path());
@@ -235,8 +215,8 @@ mod tests {
         let flood = [(); 3].map(|()| attempt(Source::Tenant(alice), Action::Create));
         for attempt in flood {
             events.record(attempt, None);
-            let (log, limit) = events.log_of(attempt.source);
-            let mut file = File::options().append(true).open(log).unwrap();
+            let Journal { current, limit } = events.log_of(attempt.source);
+            let mut file = File::options().append(true).open(current).unwrap();
             file.write_all(b"\n").and_then(|()| file.set_len(limit)).unwrap();
         }
         let kept: Vec<_> = events.read().unwrap().iter().map(|entry| entry.request).collect();

@@ -5,9 +5,11 @@
 //! and it trusts neither them nor the network.
 
 mod agent;
+mod audit;
 mod config;
 mod devices;
 mod events;
+mod journal;
 mod leases;
 mod ledger;
 mod links;

@@ -22,7 +22,7 @@ use ssc_proto::tenant::{Request, VmOp};
 
 use cli::{Cli, Command, ProgramCommand, SaveCommand, SdCommand, TrustCommand};
 use commands::{
-    admin, alerts, apply, attest, check, checkpoint, console, create, delete, dump, graph,
+    admin, alerts, apply, attest, audit, check, checkpoint, console, create, delete, dump, graph,
     identity, key, list, login, migrate, mtsd, restore, rights, save, sd, top, vm, volume, web,
 };
 use home::Home;
@@ -113,6 +113,7 @@ fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
         Command::Alerts { follow, since, style } => {
             alerts::alerts(&home()?, &udom0()?, since, follow, style)
         }
+        Command::Audit(style) => audit::audit(&udom0()?, style),
         Command::Web { files, port } => web::web(udom0()?, files, port.unwrap_or(0)),
         Command::Mtsd(command) => mtsd::run(&home()?, udom0, command),
         Command::Admin(command) => admin::run(&home()?, host, command),

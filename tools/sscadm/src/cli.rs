@@ -42,6 +42,13 @@ pub enum Command {
     /// Show what each domain and each tenant uses. It refreshes on a terminal, until Ctrl-C
     #[command(after_help = example!("top", "top --json"))]
     Top(Format),
+    /// Print the figures of the host, its tenants and its domains for Prometheus
+    #[command(after_help = example!("metrics --output /var/lib/prometheus/node-exporter/ssc.prom"))]
+    Metrics {
+        /// Replace this file at one stroke instead, as a textfile collector needs
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
     /// Show or set the weights and caps of tenants' domains
     ///
     /// A domain's setting ends when its VM reboots. `sscadm tenant set` makes one that lasts.

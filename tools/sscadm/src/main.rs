@@ -1,6 +1,7 @@
 //! `sscadm`: the operator's tool. The node agent does the work; this asks and prints.
 
 mod cli;
+mod metrics;
 mod mtsd;
 mod parking;
 mod show;
@@ -44,6 +45,7 @@ fn run(command: Command) -> Result<()> {
         Command::Info(format) => print(&ask(Request::Info)?, &format, show::info),
         Command::List(format) => print(&*ask::<Vec<_>>(Request::List)?, &format, show::domains),
         Command::Top(format) => top(&format),
+        Command::Metrics { output } => metrics::run(output.as_deref()),
         Command::Sched { id, share, format } => sched(id.map(DomId), share.into(), &format),
         Command::Pause(target) => ask(Request::Pause { domid: DomId(target.id) }),
         Command::Unpause(target) => ask(Request::Unpause { domid: DomId(target.id) }),

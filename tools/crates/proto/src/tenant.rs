@@ -11,7 +11,7 @@ use crate::domb::Role;
 use crate::save::SaveKey;
 use crate::sd::Parcel;
 use crate::spec::{Disk, Spec, Vif};
-use crate::{DomId, Fault, Mac, Name, Rights};
+use crate::{Cause, DomId, Fault, Mac, Name, RequestId, Rights};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -251,6 +251,8 @@ pub enum Death {
 pub enum StoreOp {
     /// Replies [`Account`].
     Account,
+    /// Replies `Vec<Audited>`, oldest first.
+    Audit,
     /// Replies whether the image is wanted, that is, not cached. If it is, `size` raw bytes follow,
     /// and then a second reply, `()`.
     PutImage { name: Digest, size: u64 },
@@ -303,6 +305,19 @@ pub struct Volume {
     pub in_use: bool,
     /// The importer's own mark, by which it knows the local file that this came from.
     pub origin: Option<Digest>,
+}
+
+/// Something that the operator did, by its own account.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Audited {
+    /// Seconds since 1970.
+    pub time: u64,
+    pub request: RequestId,
+    /// A [`crate::node::Action`], or one of a later release.
+    pub action: Name,
+    pub domid: Option<DomId>,
+    /// None on success.
+    pub cause: Option<Cause>,
 }
 
 /// What the operator allows a tenant, and how much of it is taken. Udom0 is not counted.

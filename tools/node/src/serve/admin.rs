@@ -37,9 +37,17 @@ pub fn listen(agent: &Arc<Agent>, listener: &UnixListener) {
 fn answer(agent: &Agent, mut stream: UnixStream) {
     let Some(Call { id, op, .. }) = accept(&mut stream, wire::MAX_MESSAGE) else { return };
     let attempt = describe(&lock(&agent.ledger), id, &op);
+    // VMs stop from the moment that a drain begins, and the host may not see its end.
+    let told = attempt.filter(|attempt| attempt.action == Action::HostShutdown);
+    if let Some(attempt) = told {
+        agent.tell_tenants(attempt, None);
+    }
     let outcome = perform(agent, id, op, &mut stream);
     if let Some(attempt) = attempt {
         agent.events.record(attempt, cause(&outcome));
+        if told.is_none() {
+            agent.tell_tenants(attempt, cause(&outcome));
+        }
     }
     finish(&mut stream, outcome);
 }

@@ -53,6 +53,7 @@ pub fn answer(agent: &Arc<Agent>, mut stream: UnixStream) {
             let attempt =
                 Attempt { source, request: id, tenant: Some(tenant), action, domid: event.domid };
             agent.events.record(attempt, event.cause);
+            agent.tell_tenants(attempt, event.cause);
             value(())
         }
     };

@@ -41,6 +41,7 @@ fn store(agent: &Agent, tenant: TenantId, op: StoreOp, mut stream: InTurn) -> Ou
     let (shelf, stream) = (agent.shelf(tenant), &mut stream);
     match op {
         StoreOp::Account => value(lock(&agent.ledger).account(tenant)?),
+        StoreOp::Audit => value(agent.audit.read(tenant)?),
         StoreOp::PutImage { name, size } if shelf.has_image(name, size) => value(false),
         StoreOp::PutImage { name, size } => done(shelf.put_image(name, size, stream)),
         StoreOp::GetImage { name } => super::domb::send(shelf.image(name)?, u64::MAX, stream),
@@ -93,7 +94,7 @@ impl Write for InTurn<'_> {
 
 fn action(op: &StoreOp) -> Action {
     match op {
-        StoreOp::Account => Action::Account,
+        StoreOp::Account | StoreOp::Audit => Action::Account,
         StoreOp::PutImage { .. } => Action::Upload,
         StoreOp::GetImage { .. } | StoreOp::Uplink => Action::Migrate,
         StoreOp::Volumes => Action::VolumeList,

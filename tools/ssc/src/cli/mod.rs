@@ -202,6 +202,9 @@ pub enum Command {
         #[command(flatten)]
         style: Style,
     },
+    /// Show what the operator has done that affects you, by the operator's own record
+    #[command(after_help = example("audit"))]
+    Audit(Style),
     /// Show your VMs, their attestation and your alerts in a browser on this machine
     #[command(after_help = example("web\n  ssc web shop.ssc test.cfg"))]
     Web {

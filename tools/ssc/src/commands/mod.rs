@@ -2,6 +2,7 @@ pub mod admin;
 pub mod alerts;
 pub mod apply;
 pub mod attest;
+pub mod audit;
 pub mod check;
 pub mod checkpoint;
 pub mod console;

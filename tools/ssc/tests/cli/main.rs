@@ -3,6 +3,7 @@
 
 mod admin;
 mod alerts;
+mod audit;
 mod checkpoint;
 mod console;
 mod create;

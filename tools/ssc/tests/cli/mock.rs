@@ -32,6 +32,7 @@ pub struct Host {
     pub images: BTreeMap<Digest, Vec<u8>>,
     pub volumes: BTreeMap<Name, (Vec<u8>, Option<Digest>)>,
     pub pieces: BTreeMap<ssc_proto::checkpoint::Piece, Vec<u8>>,
+    pub audit: Vec<serde_json::Value>,
     /// Counts the bytes written to open volumes.
     pub written: usize,
     pub log: Vec<u8>,
@@ -77,6 +78,7 @@ impl Mock {
             images,
             volumes,
             pieces: BTreeMap::new(),
+            audit: Vec::new(),
             written: 0,
             log,
             lies,

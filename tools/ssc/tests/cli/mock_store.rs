@@ -73,6 +73,7 @@ impl Host {
         match op {
             StoreOp::GetImage { .. } | StoreOp::Uplink => unreachable!(),
             StoreOp::Checkpoints(op) => self.checkpoints(stream, op),
+            StoreOp::Audit => reply(stream, &self.audit),
             StoreOp::Account => {
                 let [memory_mib, vcpus, disk_bytes] = [Allowance { used: 1, limit: Some(64) }; 3];
                 let name = "alice".parse().unwrap();

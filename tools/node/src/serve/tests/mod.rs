@@ -1,5 +1,6 @@
 //! The whole agent on real links and sockets, with the test playing domB and each Udom0.
 
+mod audit;
 mod floods;
 mod operator;
 
@@ -107,6 +108,8 @@ impl Peers {
                 self.call::<()>(DOMB, &FromDomb::Release { domid })?;
                 wire::reply(stream, &())
             }
+            // It breaks off.
+            FromNode::Drain { .. } => Ok(()),
             other => panic!("unexpected {other:?}"),
         }
     }
