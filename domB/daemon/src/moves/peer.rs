@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use ssc_attest::{Evidence, Trust};
-use ssc_crypto::tls::Endpoint;
+use ssc_crypto::tls::{self, Endpoint};
 use ssc_crypto::{Nonce, SymmetricKey};
 use ssc_init::lock;
 use ssc_proto::migrate::{MAX_TRUST, Passage};
@@ -29,6 +29,14 @@ pub struct Terms {
 
 fn untrusted(why: impl std::fmt::Display) -> Fault {
     Fault::new(Cause::Untrusted, format!("domB does not trust the other host: {why}"))
+}
+
+/// A peer that refuses us just hangs up, which is no finding against it.
+fn no_handshake(error: tls::Error) -> Fault {
+    match error {
+        tls::Error::Handshake(_) => Fault::new(Cause::Unreachable, error),
+        _ => untrusted(error),
+    }
 }
 
 pub fn ask_for_trust(request: &mut Request) -> Result<Trust, Fault> {
@@ -71,7 +79,7 @@ pub fn propose(
 ) -> Result<(), Fault> {
     let mut link = Deadline::new(link);
     let mut secure =
-        attest(request, trust, passage, &mut link, true)?.connect(link).map_err(untrusted)?;
+        attest(request, trust, passage, &mut link, true)?.connect(link).map_err(no_handshake)?;
     wire::send(&mut secure, terms)?;
     Ok(wire::receive_within(&mut secure, MAX_SMALL)?)
 }
@@ -84,7 +92,7 @@ pub fn accept(
 ) -> Result<Terms, Fault> {
     let mut link = Deadline::new(link);
     let mut secure =
-        attest(request, trust, passage, &mut link, false)?.accept(link).map_err(untrusted)?;
+        attest(request, trust, passage, &mut link, false)?.accept(link).map_err(no_handshake)?;
     let terms: Terms = wire::receive_within(&mut secure, MAX_SMALL)?;
     if (terms.tenant, terms.passage) != (request.tenant.id, passage.id) {
         return Err(untrusted("it is sending another VM"));
