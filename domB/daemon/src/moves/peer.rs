@@ -27,7 +27,10 @@ pub struct Terms {
     pub manifests: Vec<mtsd::Manifest>,
 }
 
-fn untrusted(why: impl std::fmt::Display) -> Fault {
+/// A fault is one line. `ssc attest` shows the rest.
+fn untrusted(why: impl ToString) -> Fault {
+    let why = why.to_string();
+    let why = why.lines().next().unwrap_or_default();
     Fault::new(Cause::Untrusted, format!("domB does not trust the other host: {why}"))
 }
 
