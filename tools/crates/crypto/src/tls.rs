@@ -7,6 +7,7 @@ use std::io::{Read, Write};
 use std::sync::{Arc, OnceLock};
 
 use openssl::asn1::Asn1Time;
+use openssl::bn::BigNum;
 use openssl::error::ErrorStack;
 use openssl::hash::MessageDigest;
 use openssl::pkey::Id;
@@ -101,6 +102,7 @@ fn certificate(key: &SecretKey) -> Result<X509, ErrorStack> {
     let name = name.build();
     let mut builder = X509::builder()?;
     builder.set_version(2)?;
+    builder.set_serial_number(BigNum::from_u32(1)?.to_asn1_integer()?.as_ref())?;
     builder.set_subject_name(&name)?;
     builder.set_issuer_name(&name)?;
     builder.set_not_before(Asn1Time::from_unix(0)?.as_ref())?;
