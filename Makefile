@@ -18,6 +18,7 @@ test-full: all
 
 bench: all
 	@PYTHONPATH=tests:tools/lab python3 -B tests/bench/downtime.py
+	@PYTHONPATH=tests:tools/lab python3 -B tests/bench/placement.py
 
 lint: python
 	@$(BUILD) lint

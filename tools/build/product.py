@@ -68,20 +68,23 @@ SDOM0 = images.sdom0(PROGRAMS, RELEASE)
 PROBE = script_step(
     "probe", "the probe", "tests/probe/build.sh", "tests/probe/*.[chS]", "xen/include/public/*"
 )
+_ETCD = package_step("etcd", "etcd, for the lab", "tools/lab/etcd-packages.txt")
 
+_COMMANDS = ("ssc", "sscadm", "ssc-provider", "ssc-controller")
 # A path in build/, the step that makes it, and its name in that step's output.
 Link = tuple[str, Step, str]
 LINKS: tuple[Link, ...] = (
     ("root", ROOT, ""),
     ("qemu", QEMU, ""),
     ("xen", XEN, ""),
-    *((f"bin/{name}", PROGRAMS, name) for name in ("ssc", "sscadm", "ssc-provider")),
+    *((f"bin/{name}", PROGRAMS, name) for name in _COMMANDS),
     ("release", RELEASE, ""),
     ("host/ssc.efi", IMAGE, "ssc.efi"),
     ("host/stock.efi", images.STOCK, "stock.efi"),
     ("host/sdom0.img", SDOM0, "sdom0.img"),
     ("guest", images.GUEST, ""),
     ("nas", images.NAS, ""),
+    ("etcd", _ETCD, "usr/bin/etcd"),
     ("probe", PROBE, ""),
 )
 

@@ -24,7 +24,9 @@ def _open() -> Lab:
 
 
 def _up(args: argparse.Namespace) -> None:
-    request = Request(args.hosts, args.stock, args.enrol, args.memory, args.internet, args.durable)
+    request = Request(
+        args.hosts, args.stock, args.enrol, args.memory, args.internet, args.durable, args.cloud
+    )
     lab.up(state.lab_folder(), Build.from_environment(), request)
     hint = "ssc-lab ssh h1 -- xl info" if args.stock else 'eval "$(ssc-lab env alice)"; ssc login'
     print(f"The lab is up. Next: {hint}", file=sys.stderr)
@@ -35,7 +37,12 @@ def _down(args: argparse.Namespace) -> None:
 
 
 def _kill(args: argparse.Namespace) -> None:
-    _open().host(args.host).power_off()
+    current = _open()
+    daemons = current.cloud.daemons if current.settings.cloud else {}
+    if args.host in daemons:
+        daemons[args.host].stop()
+    else:
+        current.host(args.host).power_off()
 
 
 def _status(args: argparse.Namespace) -> None:
@@ -73,6 +80,8 @@ def _env(args: argparse.Namespace) -> None:
     variables = {"SSC_LAB": str(current.folder), "SSC_ADDRESS": current.host("h1").address}
     if args.name == "provider":
         variables["SSC_PROVIDER_HOME"] = str(parties.provider_home(current.folder))
+        if current.settings.cloud:
+            variables["SSC_CONTROLLER_HOME"] = str(current.cloud.home)
     else:
         variables["SSC_HOME"] = str(parties.tenant_home(current.folder, args.name))
     for name, value in variables.items():
@@ -142,7 +151,9 @@ def _parser() -> argparse.ArgumentParser:
     switch = argparse.BooleanOptionalAction
     up = command("up", _up, "make the lab, and start any host that is off", "ssc-lab up --hosts 2")
     up.add_argument("--hosts", type=_host_count, metavar="N", help="hosts h1 to hN (default: 1)")
-    up.add_argument("--stock", action="store_true", help="run Debian's Xen with xl, not SSC")
+    kind = up.add_mutually_exclusive_group()
+    kind.add_argument("--stock", action="store_true", help="run Debian's Xen with xl, not SSC")
+    kind.add_argument("--cloud", action="store_true", help="add etcd and two controllers")
     up.add_argument("--memory", type=_mebibytes, metavar="SIZE", help="of each host (default: 4G)")
     up.add_argument("--no-enrol", dest="enrol", action="store_false", help="skip enrolment")
     up.add_argument("--internet", action=switch, help="let Sdom0 reach this machine's networks")
@@ -176,7 +187,7 @@ def _parser() -> argparse.ArgumentParser:
     status.add_argument("--json", action="store_true", help="print JSON")
 
     kill = command("kill", _kill, "cut a host's power; `up` starts it again", "ssc-lab kill h1")
-    kill.add_argument("host")
+    kill.add_argument("host", help="in a cloud, also c1, c2 or etcd")
 
     down = command("down", _down, "cut the power of all hosts", "ssc-lab down --purge")
     down.add_argument("--purge", action="store_true", help="also delete all disks and keys")

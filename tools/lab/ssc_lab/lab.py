@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ssc_lab import network, state
 from ssc_lab.build import Build
+from ssc_lab.cloud import Cloud
 from ssc_lab.errors import LabError
 from ssc_lab.host import Host
 from ssc_lab.nas import Nas
@@ -25,6 +26,7 @@ class Request:
     memory_mib: int | None
     internet: bool | None
     durable: bool | None
+    cloud: bool
 
 
 class Lab:
@@ -33,6 +35,7 @@ class Lab:
         self.build = build
         self.settings = state.load(folder)
         self.network = network.Network(folder, build)
+        self.cloud = Cloud(folder, build, self.network)
 
     @property
     def hosts(self) -> list[Host]:
@@ -69,6 +72,7 @@ class Lab:
         for host in self.hosts:
             if changed and host.is_running():
                 print(f"  {host.name} takes the new settings at its next start", file=sys.stderr)
+        settings.cloud |= request.cloud
         if not settings.hosts:
             settings.shared_storage = count > 1 and not settings.stock
         elif count > len(settings.hosts) and not (settings.shared_storage or settings.stock):
@@ -91,6 +95,9 @@ class Lab:
                 nas = Nas(self.folder, self.build)
                 nas.start(self.network, self.settings.durable)
                 nas.wait()
+        if self.settings.cloud:
+            with stage("start etcd and the controllers"):
+                self.cloud.start(self.settings.durable)
 
         for host in hosts:
             if not host.folder.exists():
@@ -112,6 +119,8 @@ class Lab:
                 parties.admit_tenants(host)
                 if request.enrol:
                     parties.enrol(host)
+            if self.settings.cloud:
+                self.cloud.admit(host)
 
 
 def up(folder: Path, build: Build, request: Request) -> Lab:
@@ -139,6 +148,8 @@ def down(folder: Path, build: Build, purge: bool) -> None:
             if path.name.startswith("h") and path.name[1:].isdecimal():
                 Host(folder, build, path.name, Ports()).power_off()
         Nas(folder, build).qemu.stop()
-        network.Network(folder, build).holder.stop()
+        uplink = network.Network(folder, build)
+        Cloud(folder, build, uplink).stop()
+        uplink.holder.stop()
         if purge:
             shutil.rmtree(folder)

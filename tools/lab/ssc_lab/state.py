@@ -30,6 +30,7 @@ class Settings:
     internet: bool = False
     durable: bool = False
     shared_storage: bool = False
+    cloud: bool = False
     hosts: dict[str, Ports] = field(default_factory=dict)
 
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::io;
 use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -37,6 +37,8 @@ pub struct Agent {
     pub(crate) attester: Attester,
     pub(crate) events: Events,
     pub(crate) audit: Audit,
+    /// The file is there while the host is in a cloud.
+    pub(crate) invitation: PathBuf,
     pub(crate) ledger: Mutex<Ledger>,
     pub(crate) network: Mutex<Network>,
     /// No other lock is taken under it.
@@ -59,6 +61,7 @@ impl Agent {
             attester: Attester::new(&state.join("attest")),
             events: Events::new(state),
             audit: Audit::new(state),
+            invitation: state.join("invitation.json"),
             ledger: Mutex::new(Ledger::open(state, run)?),
             network: Mutex::new(Network::new(run)),
             offers: Mutex::new(Offers::open(state)?),
@@ -102,6 +105,8 @@ impl Agent {
         }
         let agent = self.clone();
         thread::spawn(move || serve::front::listen(&agent, &front));
+        let agent = self.clone();
+        thread::spawn(move || agent.keep_reporting());
     }
 
     /// Brings back links and DHCP servers that have ended, and frees what vanished domains held.

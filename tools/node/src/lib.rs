@@ -6,6 +6,7 @@
 
 mod agent;
 mod audit;
+mod cloud;
 mod config;
 mod devices;
 mod events;

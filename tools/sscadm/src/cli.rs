@@ -92,6 +92,9 @@ pub enum Command {
     /// Set up the host, and manage its enrolment
     #[command(subcommand, after_help = example!("host trust provider.trust"))]
     Host(HostCommand),
+    /// List the hosts of the cloud that this one has joined
+    #[command(after_help = example!("hosts --json"))]
+    Hosts(Format),
     /// Show what was asked of this host, and how it ended
     #[command(after_help = example!("events --request 3f9a0c1d22b7"))]
     Events {
@@ -169,7 +172,13 @@ pub enum HostCommand {
         /// Where new tenants get a /24 each; 10.128.0.0/16 until it is set
         #[arg(long, value_name = "CIDR", value_parser = range)]
         pool: Option<Ipv4Net>,
+        /// Also join a cloud, with what `ssc-controller host add` wrote
+        #[arg(long, value_name = "FILE")]
+        join: Option<PathBuf>,
     },
+    /// Stop reporting to the cloud's controller. VMs run on
+    #[command(after_help = example!("host leave"))]
+    Leave,
     /// Forget the provider's certificate. Nobody can log in until the host is enrolled again
     #[command(after_help = example!("host unenrol"))]
     Unenrol,

@@ -19,6 +19,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use ssc_cloud::Invitation;
 use ssc_proto::admin::{self, Event, Request, Sample, Scheduled, ShareChange, Tenant};
 use ssc_proto::{DomId, RequestId, wire};
 
@@ -54,11 +55,8 @@ fn run(command: Command) -> Result<()> {
         Command::Restore { file } => parking::restore(&file),
         Command::Mtsd(command) => mtsd::run(command),
         Command::Tenant(command) => tenant(command),
-        Command::Host(HostCommand::Init { bridge, storage, pool }) => {
-            ask(Request::HostInit { bridge, storage: path::absolute(storage)?, pool })
-        }
-        Command::Host(HostCommand::Unenrol) => ask(Request::Unenrol),
-        Command::Host(HostCommand::Trust { file }) => trust(&file),
+        Command::Host(command) => host(command),
+        Command::Hosts(format) => print(&*ask::<Vec<_>>(Request::Hosts)?, &format, show::hosts),
         Command::Events { tenant, request, format } => {
             print(&*events(Request::Events { tenant, request })?, &format, show::events)
         }
@@ -106,19 +104,43 @@ fn tenant(command: TenantCommand) -> Result<()> {
     print(&[ask::<Tenant>(request)?][..], &Format { json: false }, show::tenants)
 }
 
-fn trust(path: &Path) -> Result<()> {
+fn host(command: HostCommand) -> Result<()> {
+    match command {
+        HostCommand::Init { bridge, storage, pool, join } => {
+            let invitation = join.as_deref().map(invitation).transpose()?;
+            ask::<()>(Request::HostInit { bridge, storage: path::absolute(storage)?, pool })?;
+            invitation
+                .map_or(Ok(()), |file| hand_over(&Request::Join, &file))
+                .context("the host is set up, but has not joined")
+        }
+        HostCommand::Leave => ask(Request::Leave),
+        HostCommand::Unenrol => ask(Request::Unenrol),
+        HostCommand::Trust { file } => {
+            let writer = "ssc-provider export-trust";
+            hand_over(&Request::Trust, &read_within(&file, admin::MAX_STATEMENTS, writer)?)
+        }
+    }
+}
+
+fn invitation(path: &Path) -> Result<Vec<u8>> {
+    let file = read_within(path, Invitation::MAX_BYTES, "ssc-controller host add")?;
+    Invitation::parse(&file).with_context(|| path.display().to_string())?;
+    Ok(file)
+}
+
+fn read_within(path: &Path, limit: usize, writer: &str) -> Result<Vec<u8>> {
     let mut file = Vec::new();
     File::open(path)
-        .and_then(|source| source.take(admin::MAX_STATEMENTS as u64 + 1).read_to_end(&mut file))
+        .and_then(|source| source.take(limit as u64 + 1).read_to_end(&mut file))
         .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(
-        file.len() <= admin::MAX_STATEMENTS,
-        "{} is too large to be what `ssc-provider export-trust` writes",
-        path.display()
-    );
+    ensure!(file.len() <= limit, "{} is too large to be what `{writer}` writes", path.display());
+    Ok(file)
+}
+
+fn hand_over(request: &Request, file: &[u8]) -> Result<()> {
     let mut agent = connect()?;
-    wire::call::<()>(&mut agent, RequestId::fresh(), &Request::Trust)?;
-    wire::write_frame(&mut agent, &file)?;
+    wire::call::<()>(&mut agent, RequestId::fresh(), request)?;
+    wire::write_frame(&mut agent, file)?;
     Ok(wire::outcome(&mut agent)?)
 }
 

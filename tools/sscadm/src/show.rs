@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use ssc_cloud::Host;
 use ssc_proto::admin::{Domain, Event, Info, Mtsd, Scheduled, Tenant, Traffic};
 use ssc_proto::tenant::Allowance;
 use ssc_proto::units::{format_rate, format_size};
@@ -39,6 +40,23 @@ pub fn domains(domains: &[Domain]) -> String {
             domain.state.to_string(),
             or_dash(domain.memory_mib.map(|mib| format!("{mib} MiB"))),
             or_dash(domain.vcpus),
+        ]
+    })
+}
+
+pub fn hosts(hosts: &[Host]) -> String {
+    let headings = ["NAME", "POOL", "STATE", "CPUS", "BUSY", "MEMORY", "FREE", "DOMAINS", "PLACED"];
+    table(headings, hosts, |Host { name, pool, state, load, placed_vms, placed_mib }| {
+        [
+            name.to_string(),
+            pool.to_string(),
+            state.to_string(),
+            or_dash(load.map(|load| load.cpus)),
+            or_dash(load.map(|load| format!("{}%", load.busy_percent))),
+            or_dash(load.map(|load| format!("{} MiB", load.total_mib))),
+            or_dash(load.map(|load| format!("{} MiB", load.free_mib))),
+            or_dash(load.map(|load| load.domains)),
+            format!("{placed_vms} ({placed_mib} MiB)"),
         ]
     })
 }

@@ -77,6 +77,11 @@ pub enum Request {
     Unenrol,
     /// One frame follows the first reply: a provider's exported file. Then comes a second reply.
     Trust,
+    /// As `Trust`, with a controller's invitation.
+    Join,
+    Leave,
+    /// Replies `Vec<ssc_cloud::Host>`.
+    Hosts,
     /// Replies `Vec<Event>`, oldest first, again and again until one is empty.
     /// `tenant` is a name, or the id of a tenant that may have been removed.
     Events {

@@ -161,6 +161,8 @@ pub enum Action {
     TenantSet,
     TenantRemove,
     HostInit,
+    HostJoin,
+    HostLeave,
     HostTrust,
     HostUnenrol,
     HostShutdown,

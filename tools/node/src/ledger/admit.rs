@@ -90,7 +90,7 @@ impl Ledger {
     }
 
     /// Of memory and of vCPUs.
-    fn allowances(&self, id: TenantId) -> Result<(Allowance, Allowance), Fault> {
+    pub fn allowances(&self, id: TenantId) -> Result<(Allowance, Allowance), Fault> {
         let tenant = self.config.tenant(id)?;
         let allowance = |limit, of: fn(&Admission) -> u32| Allowance {
             used: self.vms_of(id).map(|vm| u64::from(of(&vm.admission))).sum(),

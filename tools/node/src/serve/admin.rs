@@ -8,14 +8,16 @@ use std::time::Duration;
 
 use ipnet::Ipv4Net;
 use rustix::time::{ClockId, clock_gettime};
+use ssc_cloud::Invitation;
 use ssc_proto::admin::{self, Interface, MtsdOp, Request, Role, ShareChange};
 use ssc_proto::domb::{self, FromNode, HostInfo};
 use ssc_proto::node::Action;
 use ssc_proto::tenant::State;
 use ssc_proto::wire::{self, Call};
 use ssc_proto::{Cause, DomId, Fault, Name, RequestId, TenantId};
+use ssc_serving::arrivals;
 
-use super::{Outcome, accept, arrivals, attestation_fault, cause, done, finish, value};
+use super::{Outcome, accept, attestation_fault, cause, done, finish, value};
 use crate::agent::Agent;
 use crate::config::Host;
 use crate::events::{Attempt, Entry, Source};
@@ -65,7 +67,7 @@ fn describe(ledger: &Ledger, request: RequestId, op: &Request) -> Option<Attempt
     let named = |name| ledger.config().named(name).ok();
     match op {
         Request::Info | Request::List | Request::Tenants | Request::Events { .. } => None,
-        Request::Sample | Request::Shares { .. } => None,
+        Request::Sample | Request::Shares { .. } | Request::Hosts => None,
         Request::Park { .. } | Request::Resume { .. } => None,
         Request::Mtsd(MtsdOp::List | MtsdOp::Report { .. }) => None,
         Request::Mtsd(MtsdOp::Offer { tenant, .. }) => on_tenant(Action::MtsdOffer, named(tenant)),
@@ -80,6 +82,8 @@ fn describe(ledger: &Ledger, request: RequestId, op: &Request) -> Option<Attempt
         Request::TenantSet { name, .. } => on_tenant(Action::TenantSet, named(name)),
         Request::TenantRemove { name, .. } => on_tenant(Action::TenantRemove, named(name)),
         Request::HostInit { .. } => on_tenant(Action::HostInit, None),
+        Request::Join => on_tenant(Action::HostJoin, None),
+        Request::Leave => on_tenant(Action::HostLeave, None),
         Request::Drain { .. } => on_tenant(Action::HostShutdown, None),
         Request::Unenrol => attempt(Action::HostUnenrol, None, None),
         Request::Trust => attempt(Action::HostTrust, None, None),
@@ -132,6 +136,12 @@ fn perform(agent: &Agent, id: RequestId, request: Request, stream: &mut UnixStre
             done(agent.rearrange(|ledger| ledger.remove_tenant(id, force), |_, _| Ok(())))
         }
         Request::HostInit { bridge, storage, pool } => done(init(agent, bridge, storage, pool)),
+        Request::Join => {
+            wire::reply(stream, &())?;
+            done(agent.join(&wire::read_frame(stream, Invitation::MAX_BYTES)?))
+        }
+        Request::Leave => done(agent.leave()),
+        Request::Hosts => value(agent.hosts()?),
         Request::Unenrol => done(agent.attester.unenrol().map_err(attestation_fault)),
         Request::Trust => {
             wire::reply(stream, &())?;

@@ -1,7 +1,7 @@
 //! The TCP port. Anyone may connect, so all that a connection can hold is bounded.
 
-use std::io::{self, Read, Write};
-use std::net::{IpAddr, Ipv6Addr, TcpListener, TcpStream};
+use std::io;
+use std::net::{IpAddr, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread;
@@ -13,8 +13,9 @@ use ssc_proto::front::Request;
 use ssc_proto::node::Action;
 use ssc_proto::wire::{self, Call};
 use ssc_proto::{Cause, Fault, RequestId, TenantId};
+use ssc_serving::{Hurried, arrivals, origin};
 
-use super::{Outcome, arrivals, attestation_fault, cause, finish, value};
+use super::{Outcome, attestation_fault, cause, finish, value};
 use crate::agent::Agent;
 use crate::events::{Attempt, Source};
 use crate::sync::{Slot, Slots, lock};
@@ -80,7 +81,7 @@ pub fn listen(agent: &Arc<Agent>, listener: &TcpListener) {
 impl Front {
     fn answer(&self, stream: &mut TcpStream, peer: IpAddr) -> Option<Relay> {
         let deadline = Instant::now() + PATIENCE;
-        let Call { id, op, .. } = wire::accept(&mut Hurried { stream, deadline }).ok()?;
+        let Call { id, op, .. } = wire::accept(&mut Hurried { stream: &*stream, deadline }).ok()?;
         let (action, claimed) = match &op {
             Request::Quote { .. } => (Action::Quote, None),
             Request::Peer { .. } => (Action::Migrate, None),
@@ -160,14 +161,6 @@ impl Front {
     }
 }
 
-/// One IPv6 caller commonly has a whole /64.
-pub(super) fn origin(address: IpAddr) -> IpAddr {
-    match address.to_canonical() {
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-        ipv4 => ipv4,
-    }
-}
-
 fn busy() -> Fault {
     Fault::new(Cause::OverLimit, "the host has too many callers; try again in a moment")
 }
@@ -179,31 +172,4 @@ pub(super) fn tune(stream: &TcpStream) -> io::Result<()> {
     sockopt::set_tcp_keepidle(stream, KEEPALIVE_IDLE)?;
     sockopt::set_tcp_keepintvl(stream, KEEPALIVE_INTERVAL)?;
     Ok(sockopt::set_tcp_keepcnt(stream, KEEPALIVE_PROBES)?)
-}
-
-/// A stream whose reads share one deadline.
-struct Hurried<'a> {
-    stream: &'a mut TcpStream,
-    deadline: Instant,
-}
-
-impl Read for Hurried<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let left = self.deadline.saturating_duration_since(Instant::now());
-        if left.is_zero() {
-            return Err(io::ErrorKind::TimedOut.into());
-        }
-        self.stream.set_read_timeout(Some(left))?;
-        self.stream.read(buffer)
-    }
-}
-
-impl Write for Hurried<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.stream.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.stream.flush()
-    }
 }

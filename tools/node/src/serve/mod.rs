@@ -10,7 +10,6 @@ pub mod udom0;
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
-use std::thread;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -52,11 +51,6 @@ fn finish(stream: &mut impl Write, outcome: Outcome) {
         Ok(Some(reply)) => drop(wire::reply(stream, &reply)),
         Err(fault) => wire::refuse(stream, &fault),
     }
-}
-
-/// Connections, for ever. A failure to accept one is a passing shortage of descriptors or memory.
-fn arrivals<S>(incoming: impl Iterator<Item = io::Result<S>>) -> impl Iterator<Item = S> {
-    incoming.filter_map(|next| next.inspect_err(|_| thread::sleep(Duration::from_millis(100))).ok())
 }
 
 impl Agent {

@@ -3,7 +3,7 @@
 use ssc_crypto::{SecretKey, Signed};
 
 use super::*;
-use crate::serve::front::{MAX_LOGINS_OF_TENANT, origin};
+use crate::serve::front::MAX_LOGINS_OF_TENANT;
 use crate::serve::udom0::MAX_REQUEST;
 
 fn send(stream: &mut impl Write, op: &impl Serialize) {
@@ -75,7 +75,7 @@ fn a_udom0_cannot_make_the_agent_hold_a_long_request() {
 
 #[test]
 fn an_ipv6_network_is_one_caller_and_each_ipv4_address_another() {
-    let origin = |text: &str| origin(text.parse().unwrap());
+    let origin = |text: &str| ssc_serving::origin(text.parse().unwrap());
     assert_eq!(origin("2001:db8::1"), origin("2001:db8::2"));
     assert_ne!(origin("2001:db8::1"), origin("2001:db8:0:1::1"));
     assert_ne!(origin("::ffff:192.0.2.1"), origin("::ffff:192.0.2.2"));
