@@ -82,6 +82,8 @@ def clear(tenant):
         for name in mtsds:
             tenant.ssc("mtsd", "release", name)
             on(tenant.lab, host, f"sscadm mtsd release {tenant.name} {name}")
+    # Or the client would look for the next VM on the host that last had its address.
+    tenant.lab.client("ip", "neighbour", "flush", "all")
     tenant.delete_volumes()
     tenant.delete_checkpoints()
     for file in [tenant.home / "keyring.json", *tenant.home.glob("moves/*/note.json")]:
