@@ -16,7 +16,7 @@ mod setup;
 mod store;
 
 use std::io::{self, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::process::{self, ExitCode};
 use std::sync::Arc;
 use std::{panic, thread};
@@ -62,8 +62,7 @@ fn run(home: &Home, listen: Option<SocketAddr>) -> Result<String> {
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let listener = match listen {
         Some(address) => TcpListener::bind(address),
-        None => TcpListener::bind((Ipv6Addr::UNSPECIFIED, PORT))
-            .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT))),
+        None => ssc_serving::listen_everywhere(PORT),
     };
     let place = listen.map_or(format!("port {PORT}"), |address| address.to_string());
     let listener = listener.with_context(|| format!("cannot listen on {place}"))?;

@@ -1,7 +1,6 @@
 //! `ssc-node`: runs the node agent on a real host.
 
 use std::fs::{self, File, Permissions};
-use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
@@ -50,9 +49,7 @@ fn run() -> anyhow::Result<std::convert::Infallible> {
 
     let _ = fs::remove_file(admin::SOCKET);
     let admin = UnixListener::bind(admin::SOCKET).context(admin::SOCKET)?;
-    // On Linux, IPv6's wildcard takes IPv4 connections too.
-    let front = TcpListener::bind((Ipv6Addr::UNSPECIFIED, front::PORT))
-        .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, front::PORT)))
+    let front = ssc_serving::listen_everywhere(front::PORT)
         .with_context(|| format!("cannot listen on port {}", front::PORT))?;
 
     let agent = Agent::open(Box::new(machine), Path::new(STATE), Path::new(RUN))?;

@@ -1,7 +1,7 @@
 //! The provider's side of enrolment.
 
 use std::io;
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -68,11 +68,7 @@ fn ask<T: DeserializeOwned>(address: &str, step: &Step) -> Result<T> {
 }
 
 fn connect(address: &str) -> io::Result<TcpStream> {
-    let mut stream = Err(io::ErrorKind::AddrNotAvailable.into());
-    for candidate in address.to_socket_addrs()? {
-        stream = stream.or_else(|_| TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT));
-    }
-    let stream = stream?;
+    let stream = ssc_serving::dial(address, CONNECT_TIMEOUT)?;
     stream.set_read_timeout(Some(STEP_TIMEOUT))?;
     stream.set_write_timeout(Some(STEP_TIMEOUT))?;
     Ok(stream)

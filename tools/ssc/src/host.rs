@@ -1,7 +1,7 @@
 //! Connections to a host's front port, and through its relay to the tenant's Udom0.
 
 use std::io;
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
@@ -30,11 +30,7 @@ pub fn ask<T: DeserializeOwned>(address: &str, request: &front::Request) -> Resu
 
 fn connect(address: &str) -> Result<TcpStream, Failure> {
     let attempt = || {
-        let mut outcome = Err(io::Error::other("the name has no address"));
-        for candidate in address.to_socket_addrs()? {
-            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT));
-        }
-        let socket = outcome?;
+        let socket = ssc_serving::dial(address, CONNECT_TIMEOUT)?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
         socket.set_write_timeout(Some(REPLY_TIMEOUT))?;

@@ -1,13 +1,13 @@
 //! A host's connection to whichever controller leads.
 
 use std::io::{self, ErrorKind};
-use std::net::{Shutdown, TcpStream, ToSocketAddrs};
+use std::net::{Shutdown, TcpStream};
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use ssc_crypto::tls::{self, Endpoint};
 use ssc_proto::{Cause, Fault, RequestId, wire};
-use ssc_serving::Hurried;
+use ssc_serving::{Hurried, dial};
 
 use crate::{Address, Invitation, Request};
 
@@ -66,11 +66,7 @@ impl Session {
 }
 
 fn connect(address: &Address) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::Error::other("the name has no address"));
-    for candidate in address.as_str().to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, CONNECT_PATIENCE));
-    }
-    let socket = outcome?;
+    let socket = dial(address.as_str(), CONNECT_PATIENCE)?;
     socket.set_nodelay(true)?;
     socket.set_write_timeout(Some(REPLY_PATIENCE))?;
     Ok(socket)

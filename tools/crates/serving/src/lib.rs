@@ -1,10 +1,10 @@
-//! Bounds on what a peer on the network can hold, for the node agent and the controller.
+//! TCP connections, and bounds on what their peers can hold.
 
 mod slots;
 
 use std::borrow::Borrow;
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, Ipv6Addr, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::{Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -15,6 +15,21 @@ const POISONED: &str = "a panic ends the program, so no lock outlives one";
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect(POISONED)
+}
+
+/// Tries each of a name's addresses in turn, for `patience` each.
+pub fn dial(address: &str, patience: Duration) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::Error::other("the name has no address"));
+    for candidate in address.to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, patience));
+    }
+    outcome
+}
+
+pub fn listen_everywhere(port: u16) -> io::Result<TcpListener> {
+    // On Linux, IPv6's wildcard takes IPv4 connections too.
+    TcpListener::bind((Ipv6Addr::UNSPECIFIED, port))
+        .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)))
 }
 
 /// Connections, for ever. A failure to accept one is a passing shortage of descriptors or memory.
