@@ -22,6 +22,7 @@ cat >/tmp/domb/release.json <<END
 {
     "udom0_kernel": $(reference udom0-vmlinuz),
     "udom0_ramdisk": $(reference udom0-initrd),
+    "dashboard": $(reference dashboard-initrd),
     "grub": $(reference grub-pvh.elf),
     "sd_kernel": $(reference service-vmlinuz),
     "sd_agent": $(reference sd-agent),

@@ -35,6 +35,24 @@ def test_a_program_is_placed_whole_or_not_at_all(cloud):
     assert plane.stored_programs().keys() == {"big", "other"}
 
 
+def test_running_vms_stay_and_a_drained_or_avoided_host_gets_no_more(cloud):
+    cloud.add(h1=report(3000), h2=report(2000), h3=report(1000))
+    ask, place = cloud.dashboard.insist, cloud.dashboard.place
+    known = demand(old=5000, new=100) | {"running": {"old": "h3"}}
+    assert place("p", known) == {"placed": {"old": "h3", "new": "h1"}}
+    assert ask({"tenants": {"host": "h3"}})[ALICE]["vms"] == 1
+    assert place("q", demand(vm=100) | {"avoid": ["h1"]}) == {"placed": {"vm": "h2"}}
+
+    ask({"drain": {"host": "h1", "drained": True}})
+    cloud.plane.daemons[cloud.plane.leader()].stop()
+    assert place("r", demand(vm=100)) == {"placed": {"vm": "h2"}}
+    assert [name for name, host in cloud.dashboard.hosts().items() if host["drained"]] == ["h1"]
+    ask({"drain": {"host": "h1", "drained": False}})
+    assert place("s", demand(vm=100)) == {"placed": {"vm": "h1"}}
+    with pytest.raises(Fault, match="there is no host h9"):
+        ask({"drain": {"host": "h9", "drained": True}})
+
+
 def test_rivals_are_never_given_the_same_room_and_a_busy_host_comes_last(cloud):
     cloud.add(busy=report(4000, busy_percent=90), idle=report(4000))
     assert cloud.dashboard.place("first", demand(vm=3000)) == {"placed": {"vm": "idle"}}

@@ -3,7 +3,6 @@
 use std::os::unix::net::UnixStream;
 
 use ssc_crypto::SymmetricKey;
-use ssc_init::lock;
 use ssc_link::splice;
 use ssc_proto::checkpoint::{FromSd, StoreOp as Pieces, Tag};
 use ssc_proto::domb::FromUdom0;
@@ -47,14 +46,12 @@ pub fn serve(udom0: &Udom0, sd: &Name, mut stream: UnixStream) -> Result<(), Fau
         match op {
             FromSd::Take(take) => {
                 let (mut domb, op) =
-                    (udom0.domb.open()?, FromUdom0::Checkpoint { sd: sd.clone(), take });
+                    (udom0.reception.domb.open()?, FromUdom0::Checkpoint { sd: sd.clone(), take });
                 Ok(wire::send(&mut domb, &Call { version, id, op }).map(|()| domb)?)
             }
             FromSd::Store(op) => {
                 check(&op, || tags_of(udom0, id, sd))?;
-                let node = lock(&udom0.node).clone().and_then(|node| node.open().ok());
-                let mut node =
-                    node.ok_or(Fault::new(Cause::Unreachable, "Sdom0 does not answer"))?;
+                let mut node = udom0.reception.open_node()?;
                 let op = node::FromUdom0::Store(StoreOp::Checkpoints(op));
                 Ok(wire::send(&mut node, &Call { version, id, op }).map(|()| node)?)
             }

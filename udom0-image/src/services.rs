@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ssc_init::lock;
 use ssc_link::{Incoming, Link, Side};
-use ssc_proto::domb::{FromUdom0, Role};
+use ssc_proto::domb::Role;
 use ssc_proto::sd::{Note, Request};
 use ssc_proto::tenant::{Sd, State, Vm};
 use ssc_proto::{Cause, DomId, Fault, Name, RequestId, checkpoint, spec, wire};
@@ -99,8 +99,7 @@ impl Services {
         wire::call::<()>(&mut stream, id, &Request::Alerts)?;
         loop {
             let alert = wire::receive_within(&mut stream, MAX_MESSAGE)?;
-            let number = || udom0.ask_domb(id, &FromUdom0::AlertNumber { take: true });
-            udom0.alerts.add(&name, alert, number)?;
+            udom0.reception.alert(id, &name, alert)?;
             wire::send(&mut stream, &())?;
         }
     }
@@ -133,18 +132,28 @@ impl Services {
         let vm = udom0.find(id, name)?;
         for (device, through) in spec::routes(&vm.disks, &vm.vifs) {
             for sd in through.iter().rev() {
-                if udom0.find(id, sd)?.agent {
-                    let asked = Request::Connected { vm: name.clone(), device };
-                    let blame = |fault: Fault| {
-                        let detail = format!("{sd} cannot serve {device}: {}", fault.detail);
-                        Fault::new(Cause::Service, detail)
-                    };
-                    wire::call::<()>(&mut self.open(udom0, id, sd)?.1, id, &asked)
-                        .map_err(blame)?;
-                }
+                self.serving(udom0, id, sd, name, device)?;
             }
         }
         Ok(())
+    }
+
+    pub fn serving(
+        &self,
+        udom0: &Udom0,
+        id: RequestId,
+        sd: &Name,
+        vm: &Name,
+        device: spec::Device,
+    ) -> Result<(), Fault> {
+        if !udom0.find(id, sd)?.agent {
+            return Ok(());
+        }
+        let blame = |fault: Fault| {
+            Fault::new(Cause::Service, format!("{sd} cannot serve {device}: {}", fault.detail))
+        };
+        let asked = Request::Connected { vm: vm.clone(), device };
+        wire::call(&mut self.open(udom0, id, sd)?.1, id, &asked).map_err(blame)
     }
 
     /// An SD, and a stream to its agent, which may still be booting.

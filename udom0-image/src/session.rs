@@ -6,29 +6,28 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use serde::Serialize;
-use ssc_link::{Link, Socket, splice};
+use ssc_link::{Socket, splice};
 use ssc_proto::domb::{FromUdom0, Role};
 use ssc_proto::node::{Action, Event};
 use ssc_proto::tenant::Request;
 use ssc_proto::wire::{self, Call, reply};
 use ssc_proto::{Cause, Fault, Name, RequestId, node, sd};
+use ssc_reception::Connection;
 use ssc_xen::{Monitor, Post};
 
-use crate::tls::Caller;
 use crate::{Udom0, dump, rights};
 
 struct Session<'s> {
     udom0: &'s Udom0,
-    node: &'s Link,
     id: RequestId,
-    caller: Caller,
+    caller: Connection,
 }
 
 /// Where the rest of a request goes, if it is not Udom0's own to answer.
 type Onward = Option<UnixStream>;
 
-pub fn serve(udom0: &Udom0, node: &Link, relayed: UnixStream) -> Result<(), Fault> {
-    let mut caller = Caller::accept(&udom0.endpoint, &udom0.callers, relayed)?;
+pub fn serve(udom0: &Udom0, relayed: UnixStream) -> Result<(), Fault> {
+    let (mut caller, _) = udom0.reception.accept(relayed)?;
     let Call { id, op, .. } = wire::accept(&mut caller)?;
     let action = match op {
         Request::Pause { .. } => Action::Pause,
@@ -36,7 +35,7 @@ pub fn serve(udom0: &Udom0, node: &Link, relayed: UnixStream) -> Result<(), Faul
         Request::Administrators(_) => Action::Administrators,
         _ => Action::Service,
     };
-    let mut session = Session { udom0, node, id, caller };
+    let mut session = Session { udom0, id, caller };
     match session.answer(op) {
         Ok(Some(onward)) => return Ok(splice(session.caller, onward)?),
         Ok(None) => {}
@@ -52,9 +51,11 @@ impl Session<'_> {
     fn answer(&mut self, op: Request) -> Result<Onward, Fault> {
         let (udom0, id, to) = (self.udom0, self.id, &mut self.caller);
         match op {
-            Request::Vm(op) => return self.pass_on(udom0.domb.open()?, FromUdom0::Vm(op)),
+            Request::Vm(op) => {
+                return self.pass_on(udom0.reception.domb.open()?, FromUdom0::Vm(op));
+            }
             Request::Store(op) => {
-                return self.pass_on(self.node.open()?, node::FromUdom0::Store(op));
+                return self.pass_on(udom0.reception.open_node()?, node::FromUdom0::Store(op));
             }
             Request::Call { sd, verb, arguments } => {
                 return self.pass_to_sd(&sd, sd::Request::Call { verb, arguments });
@@ -94,21 +95,24 @@ impl Session<'_> {
                 reply(to, &())?;
             }
             Request::Alert(alert) => {
-                let number = || udom0.ask_domb(id, &FromUdom0::AlertNumber { take: true });
-                udom0.alerts.add(&"ssc".parse().expect("it is a name"), alert, number)?;
+                udom0.reception.alert(id, &"ssc".parse().expect("it is a name"), alert)?;
                 reply(to, &())?;
             }
             Request::Notes => reply(to, &udom0.services.notes(udom0, id)?)?,
             Request::Sds => reply(to, &udom0.services.describe(udom0.vms(id)?))?,
             Request::Alerts { since, follow } => {
                 // It fails only when the reader leaves, which is how following ends.
-                let _ = udom0.alerts.serve(to, since, follow);
+                let _ = udom0.reception.alerts.serve(to, since, follow);
             }
             Request::Administrators(offered) => {
-                let in_force: Option<_> =
-                    udom0.ask_domb(id, &FromUdom0::Administrators(offered))?;
-                udom0.callers.adopt(in_force.as_ref())?;
-                reply(to, &in_force)?;
+                reply(to, &udom0.reception.administrators(id, offered)?)?;
+            }
+            Request::Serving { sd, vm, device } => {
+                udom0.services.serving(udom0, id, &sd, &vm, device)?;
+                reply(to, &())?;
+            }
+            Request::Cloud(_) => {
+                return Err(Fault::new(Cause::BadRequest, "this is a host, and not a dashboard"));
             }
         }
         Ok(None)
@@ -132,7 +136,7 @@ impl Session<'_> {
 
     /// Sdom0 may ignore it, to its own cost alone.
     fn record(&self, event: Event) {
-        let Ok(mut stream) = self.node.open() else { return };
+        let Ok(mut stream) = self.udom0.reception.open_node() else { return };
         let _ = stream.set_read_timeout(Some(Duration::from_secs(10)));
         let _ = wire::call::<()>(&mut stream, self.id, &node::FromUdom0::Record(event));
     }

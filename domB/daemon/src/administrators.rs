@@ -1,14 +1,18 @@
-//! The newest list of administrators that a tenant has signed.
+//! The newest list of administrators that a tenant has signed, and its newest mandate.
 
 use std::sync::Mutex;
 
 use ssc_crypto::{PublicKey, Signed};
 use ssc_init::lock;
-use ssc_proto::administrators::{Administrators, MAX_ADMINISTRATORS};
+use ssc_proto::administrators::{Administrator, Administrators, MAX_ADMINISTRATORS};
+use ssc_proto::front::Mandate;
 use ssc_proto::{Cause, Fault};
 
 #[derive(Default)]
-pub struct Roster(Mutex<Option<(Administrators, Signed<Administrators>)>>);
+pub struct Roster {
+    list: Mutex<Option<(Administrators, Signed<Administrators>)>>,
+    mandate: Mutex<Option<Mandate>>,
+}
 
 impl Roster {
     /// Returns the list that is now in force.
@@ -17,7 +21,7 @@ impl Roster {
         tenant: &PublicKey,
         offered: Option<Signed<Administrators>>,
     ) -> Result<Option<Signed<Administrators>>, Fault> {
-        let mut current = lock(&self.0);
+        let mut current = lock(&self.list);
         if let Some(signed) = offered {
             let list = signed.verify(tenant).map_err(|e| Fault::new(Cause::BadSignature, e))?;
             if list.members.len() > MAX_ADMINISTRATORS {
@@ -31,8 +35,22 @@ impl Roster {
         Ok(current.as_ref().map(|(_, signed)| signed.clone()))
     }
 
+    /// The tenant's signature has been checked.
+    pub fn appoint(&self, new: Mandate) {
+        let mut mandate = lock(&self.mandate);
+        if mandate.is_none_or(|old| old.serial < new.serial) {
+            *mandate = Some(new);
+        }
+    }
+
+    pub fn dashboard(&self) -> Option<PublicKey> {
+        lock(&self.mandate).map(|mandate| mandate.dashboard)
+    }
+
     pub fn lists(&self, key: &PublicKey) -> bool {
-        lock(&self.0).iter().flat_map(|(list, _)| &list.members).any(|member| member.key == *key)
+        let is_meant = |member: &Administrator| member.key == *key;
+        self.dashboard() == Some(*key)
+            || lock(&self.list).iter().any(|(list, _)| list.members.iter().any(is_meant))
     }
 }
 
@@ -40,7 +58,6 @@ impl Roster {
 mod tests {
     use super::*;
     use ssc_crypto::SecretKey;
-    use ssc_proto::administrators::Administrator;
 
     #[test]
     fn only_the_tenant_changes_the_list_and_never_back() {
@@ -57,5 +74,17 @@ mod tests {
         assert_eq!(offer(1, &with, &tenant), (true, true));
         assert_eq!(offer(2, &[], &tenant), (true, false));
         assert_eq!(offer(1, &with, &tenant), (true, false));
+    }
+
+    #[test]
+    fn a_later_mandate_ends_an_earlier_one_for_good() {
+        let (roster, old, new) = (Roster::default(), PublicKey([1; 32]), PublicKey([2; 32]));
+        let appoint = |dashboard, serial| {
+            roster.appoint(Mandate { dashboard, serial });
+            (roster.lists(&old), roster.lists(&new))
+        };
+        assert_eq!(appoint(old, 5), (true, false));
+        assert_eq!(appoint(new, 6), (false, true));
+        assert_eq!(appoint(old, 5), (false, true));
     }
 }

@@ -89,6 +89,7 @@ impl Domain {
             vif_ends,
             agreements: terms.offers,
             arriving,
+            dashboard: plan.is_dashboard,
         };
         if plan.tenant.wiring.keeps(domid) {
             // The node agent may have been restarting when this domid was last released.
@@ -122,7 +123,8 @@ impl Domain {
         let console = Console::connect(domid, ports.console)?;
         host.store.introduce(domid, ports.store)?;
         plan.tenant.mutual.seat(host, plan, domid)?;
-        let seat = plan.name.as_ref().filter(|_| plan.serves()).map(|name| (name, &signal));
+        let seat =
+            plan.name.as_ref().filter(|_| plan.serves()).map(|name| (name, plan.role, &signal));
         let served = plan.tenant.wiring.connect(host, domid, &leases, seat)?;
         while let Err(fault) = host.node.call::<()>(id, &FromDomb::Plug { domid: DomId(domid) }) {
             // One from another host is by now the only copy, so it waits for Sdom0 to recover.

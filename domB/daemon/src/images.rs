@@ -18,6 +18,7 @@ use crate::host::Host;
 pub struct Release {
     pub udom0_kernel: Reference,
     pub udom0_ramdisk: Reference,
+    pub dashboard: Reference,
     pub grub: Reference,
     pub sd_kernel: Reference,
     pub sd_agent: Reference,

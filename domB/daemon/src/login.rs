@@ -1,5 +1,5 @@
-//! A Udom0 is started, or handed its tenant's VMs, only on a fresh signature from that tenant
-//! or from an administrator that it has listed.
+//! A Udom0 is started, or handed its tenant's VMs, only on a fresh signature from that tenant, from
+//! an administrator that it has listed, or from the dashboard that has its latest mandate.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use ssc_crypto::{Nonce, PublicKey, SecretKey, Signed};
 use ssc_init::lock;
-use ssc_proto::front::{Ticket, Udom0Report};
+use ssc_proto::front::{Mandate, Ticket, Udom0Report};
 use ssc_proto::{Cause, Fault, RequestId, TenantId};
 
 use crate::host::Host;
@@ -57,11 +57,17 @@ pub fn open(
     host: &'static Host,
     id: RequestId,
     key: PublicKey,
-    administrator: Option<PublicKey>,
+    (administrator, mandate): (Option<PublicKey>, Option<&Signed<Mandate>>),
     ticket: &Signed<Ticket>,
+    dashboard: bool,
 ) -> Result<Signed<Udom0Report>, Fault> {
     let signer = administrator.unwrap_or(key);
-    let ticket = ticket.verify(&signer).map_err(|error| Fault::new(Cause::BadSignature, error))?;
+    let forged = |error| Fault::new(Cause::BadSignature, error);
+    let ticket = ticket.verify(&signer).map_err(forged)?;
+    let mandate = mandate.map(|signed| signed.verify(&key)).transpose().map_err(forged)?;
+    if let Some(mandate) = mandate.filter(|mandate| mandate.dashboard == signer) {
+        host.tenant(key).administrators.appoint(mandate);
+    }
     if signer != key && !host.known_tenant(&key).is_some_and(|t| t.administrators.lists(&signer)) {
         let detail = "your key is not among that tenant's administrators on this host: the tenant \
                       must run `ssc admin add`, and log in once after each boot of the host";
@@ -74,12 +80,14 @@ pub fn open(
         let detail = "the login ticket is stale, used or meant for another host: log in again";
         return Err(Fault::new(Cause::BadSignature, detail));
     }
+    let (tls_key, dashboard) = udom0::ensure(host, id, host.tenant(key), dashboard)?;
     let report = Udom0Report {
         nonce: ticket.nonce,
         tenant: key,
         kernel: host.release.udom0_kernel.sha256,
-        ramdisk: host.release.udom0_ramdisk.sha256,
-        tls_key: udom0::ensure(host, id, host.tenant(key))?,
+        ramdisk: udom0::image(&host.release, dashboard).reference.sha256,
+        tls_key,
+        dashboard,
     };
     Ok(Signed::new(&report, &host.key))
 }

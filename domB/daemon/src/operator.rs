@@ -43,8 +43,9 @@ fn answer(host: &'static Host, call: Call<FromNode>, stream: &mut UnixStream) ->
             reply(stream, &host.domains.snapshot().into_iter().map(describe).collect::<Vec<_>>())
         }
         FromNode::Challenge { tenant } => reply(stream, &host.challenges.issue(tenant)),
-        FromNode::Open { tenant, administrator, ticket } => {
-            reply(stream, &login::open(host, call.id, tenant, administrator, &ticket)?)
+        FromNode::Open { tenant, administrator, ticket, mandate, dashboard } => {
+            let signer = (administrator, mandate.as_ref());
+            reply(stream, &login::open(host, call.id, tenant, signer, &ticket, dashboard)?)
         }
         FromNode::Evict { domid } => {
             let unknown =

@@ -31,6 +31,7 @@ pub struct Plan {
     /// Whether all its code is the release's.
     pub is_stock: bool,
     pub has_tpm: bool,
+    pub is_dashboard: bool,
     pub mtsd: Option<Manifest>,
 }
 
@@ -79,6 +80,7 @@ impl Plan {
             vifs,
             is_stock: matches!(spec.boot, Boot::Service(Service::Stock(_))),
             has_tpm: spec.vtpm,
+            is_dashboard: false,
             mtsd: mtsd.cloned(),
         })
     }

@@ -122,6 +122,10 @@ impl Request {
                 moves::answer(self, op).map(|domid| domid.map_or((), |domid| record(Some(domid))))
             }
             VmOp::Mtsd(op) => self.mutual(op),
+            VmOp::Transits(all) => {
+                tenant.wiring.set_transits(host, &all)?;
+                self.reply(&())
+            }
             VmOp::Logout => {
                 record(None);
                 udom0::retire_if_idle(host, tenant, &mut self.stream)

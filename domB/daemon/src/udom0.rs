@@ -9,15 +9,16 @@ use std::time::Duration;
 use ssc_crypto::PublicKey;
 use ssc_init::lock;
 use ssc_link::{Link, Side};
-use ssc_proto::domb::{FromUdom0, Role};
+use ssc_proto::domb::{FromUdom0, Role, ToUdom0};
 use ssc_proto::node::File;
 use ssc_proto::{Cause, Fault, RequestId, wire};
 use ssc_xen::vchan;
 
 use crate::console::Terminal;
+use crate::deadline::Deadline;
 use crate::domain::Domain;
 use crate::host::{Host, Tenant};
-use crate::images::Source;
+use crate::images::{Release, Source};
 use crate::plan::Plan;
 use crate::registry::{Signal, Stop};
 use crate::requests::Request;
@@ -30,25 +31,48 @@ const FAREWELL: Duration = Duration::from_secs(10);
 
 pub struct Udom0 {
     tls_key: PublicKey,
+    is_dashboard: bool,
+    link: Link,
+    /// The key of the tenant's dashboard, as it was last told.
+    told: Option<PublicKey>,
     signal: Arc<Signal>,
 }
 
-/// The TLS key of the tenant's Udom0, which is started if need be.
+pub fn image(release: &Release, dashboard: bool) -> Source {
+    match dashboard {
+        true => Source::released("dashboard's image", File::Dashboard, release.dashboard),
+        false => Source::released("Udom0 image", File::Udom0Ramdisk, release.udom0_ramdisk),
+    }
+}
+
+/// The TLS key of the tenant's Udom0, which is started if need be, and whether it is a dashboard.
 pub fn ensure(
     host: &'static Host,
     id: RequestId,
     tenant: &'static Tenant,
-) -> Result<PublicKey, Fault> {
+    dashboard: bool,
+) -> Result<(PublicKey, bool), Fault> {
     let mut slot = lock(&tenant.udom0);
-    match &*slot {
-        Some(udom0) if udom0.signal.stopped().is_none() => return Ok(udom0.tls_key),
-        Some(udom0) => udom0.stop(host),
-        None => {}
+    slot.take_if(|udom0| udom0.signal.stopped().is_some()).inspect(|udom0| udom0.stop(host));
+    let udom0 = match &mut *slot {
+        Some(udom0) => udom0,
+        empty => empty.insert(start(host, id, tenant, dashboard)?),
+    };
+    if let Some(key) = tenant.administrators.dashboard().filter(|key| Some(*key) != udom0.told) {
+        let stream = udom0.link.open()?;
+        wire::call::<()>(&mut Deadline::new(&stream), id, &ToUdom0::Dashboard(key))
+            .map_err(|_| Fault::new(Cause::NoUdom0, "your Udom0 does not answer"))?;
+        udom0.told = Some(key);
     }
-    Ok(slot.insert(start(host, id, tenant)?).tls_key)
+    Ok((udom0.tls_key, udom0.is_dashboard))
 }
 
-fn start(host: &'static Host, id: RequestId, tenant: &'static Tenant) -> Result<Udom0, Fault> {
+fn start(
+    host: &'static Host,
+    id: RequestId,
+    tenant: &'static Tenant,
+    is_dashboard: bool,
+) -> Result<Udom0, Fault> {
     let release = &host.release;
     let plan = Plan {
         tenant,
@@ -57,13 +81,14 @@ fn start(host: &'static Host, id: RequestId, tenant: &'static Tenant) -> Result<
         memory_mib: MEMORY_MIB,
         vcpus: 1,
         kernel: Source::released("Udom0 kernel", File::Udom0Kernel, release.udom0_kernel),
-        ramdisk: Some(Source::released("Udom0 image", File::Udom0Ramdisk, release.udom0_ramdisk)),
+        ramdisk: Some(image(release, is_dashboard)),
         agent: None,
         cmdline: ssc_init::CMDLINE.into(),
         disks: Vec::new(),
         vifs: Vec::new(),
         is_stock: true,
         has_tpm: false,
+        is_dashboard,
         mtsd: None,
     };
     let signal = Signal::new()?;
@@ -72,13 +97,13 @@ fn start(host: &'static Host, id: RequestId, tenant: &'static Tenant) -> Result<
     let (link, incoming) = Link::start(vchan::offer(host.own, domid)?, Side::Offerer)?;
     let (register, registered) = mpsc::channel();
 
-    let stop = Arc::clone(&signal);
+    let (stop, ours) = (Arc::clone(&signal), link.clone());
     std::thread::spawn(move || {
         if host.xen.unpause(domid).is_ok() {
             domain.run(&Terminal::default());
         }
         stop.stop(Stop::ByTenant);
-        link.close();
+        ours.close();
     });
     let (stop, register) = (Arc::clone(&signal), Mutex::new(Some(register)));
     std::thread::spawn(move || {
@@ -91,7 +116,7 @@ fn start(host: &'static Host, id: RequestId, tenant: &'static Tenant) -> Result<
         signal.stop(Stop::ByTenant);
         Fault::new(Cause::NoUdom0, "your Udom0 did not start")
     })?;
-    Ok(Udom0 { tls_key, signal })
+    Ok(Udom0 { tls_key, is_dashboard, link, told: None, signal })
 }
 
 fn serve(

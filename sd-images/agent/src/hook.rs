@@ -34,24 +34,22 @@ impl Ends {
         let only = |folder: String| {
             fs::read_dir(folder).ok()?.next()?.ok()?.file_name().into_string().ok()
         };
-        let outer =
-            |bus, class| only(format!("/sys/bus/xen/devices/{bus}-{}/{class}", pipe.outer?));
-        let backend =
-            format!("/sys/bus/xen-backend/devices/vif-{}/net", pipe.inner.replace('/', "-"));
-        Some(match pipe.device {
+        let outer = |number| match pipe.device {
+            Device::Vif(_) => only(format!("/sys/bus/xen/devices/vif-{number}/net")),
             Device::Disk(_) => {
-                let path = format!("/dev/{}", outer("vbd", "block")?);
+                let name = only(format!("/sys/bus/xen/devices/vbd-{number}/block"))?;
                 // It is listed a moment before it can be opened.
-                fs::File::open(&path).ok()?;
-                Self { inner: None, outer: Some(path) }
+                Some(format!("/dev/{name}")).filter(|path| fs::File::open(path).is_ok())
             }
-            Device::Vif(_) if pipe.outer.is_none() => {
-                Self { inner: Some(only(backend)?), outer: None }
-            }
-            Device::Vif(_) => {
-                Self { inner: Some(only(backend)?), outer: Some(outer("vif", "net")?) }
-            }
-        })
+        };
+        let inner = |backend: &String| {
+            only(format!("/sys/bus/xen-backend/devices/vif-{}/net", backend.replace('/', "-")))
+        };
+        let backend = pipe.inner.as_ref().filter(|_| pipe.volume.is_none());
+        match (backend.map(inner), pipe.outer.map(outer)) {
+            (Some(None), _) | (_, Some(None)) => None,
+            (inner, outer) => Some(Self { inner: inner.flatten(), outer: outer.flatten() }),
+        }
     }
 }
 
@@ -79,6 +77,7 @@ pub fn start(agent: &Agent, slot: u16, pipe: &Pipe, ends: &Ends) -> Result<Plugg
         ("SD_INNER", ends.inner.clone()),
         ("SD_OUTER", ends.outer.clone()),
         ("SD_NETWORK", pipe.network.as_ref().and_then(|name| text(name))),
+        ("SD_TRANSIT", pipe.transit.and_then(|number| text(&number))),
         ("SD_VOLUME", pipe.volume.as_ref().and_then(|name| text(name))),
         ("SD_READ_ONLY", (!pipe.writable).then(|| "1".into())),
         ("SD_KEY", key.and_then(|file| text(&file.display()))),
@@ -151,8 +150,9 @@ impl Plugged {
     }
 
     fn connect(&self, agent: &Agent, pipe: &Pipe) -> io::Result<()> {
+        let Some(inner) = &pipe.inner else { return Ok(()) };
         let write = |bus, node, value: &str| {
-            agent.store.write(&format!("backend/{bus}/{}/{node}", pipe.inner), value)
+            agent.store.write(&format!("backend/{bus}/{inner}/{node}"), value)
         };
         if pipe.volume.is_none() {
             return write("vif", "hotplug-status", "connected");

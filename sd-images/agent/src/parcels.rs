@@ -15,6 +15,7 @@ use ssc_proto::{Cause, Fault, Name, wire};
 use ssc_sd::KEYS;
 
 const CONFIGURE: &str = "/sd/configure";
+const OPTIONAL: &str = "/sd/config-is-optional";
 const DRAFT: &str = "/run/sd/draft";
 
 #[derive(Default)]
@@ -28,9 +29,10 @@ pub fn key_file(volume: &Name) -> PathBuf {
     Path::new(KEYS).join(volume.as_str())
 }
 
-/// A service that can be configured serves nothing until it has been.
+/// A service that can be configured serves nothing until it has been, unless it says otherwise.
 pub fn lacks_config() -> bool {
-    Path::new(CONFIGURE).exists() && !Path::new(ssc_sd::CONFIG).exists()
+    let exists = |path| Path::new(path).exists();
+    exists(CONFIGURE) && !exists(ssc_sd::CONFIG) && !exists(OPTIONAL)
 }
 
 impl Parcels {

@@ -1,11 +1,12 @@
 //! What the leader knows: etcd's records, and each host's latest report.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
 use std::time::Instant;
 
-use ssc_cloud::{Pool, Program, Report, State};
+use ssc_cloud::{Pool, Program, Report, State, Tenancy};
 use ssc_crypto::{Nonce, PublicKey};
-use ssc_proto::{Name, TenantId};
+use ssc_proto::{Cause, Fault, Name, TenantId};
 
 use crate::place::Offer;
 use crate::room::{self, Room, Size};
@@ -46,6 +47,10 @@ impl Host {
     }
 }
 
+pub fn no_such_host(name: &Name) -> Fault {
+    Fault::new(Cause::NotFound, format!("there is no host {name}; see `sscadm hosts`"))
+}
+
 impl Books {
     pub fn new(cloud: Cloud) -> Self {
         Self { cloud, hosts: BTreeMap::new(), names: HashMap::new(), programs: HashMap::new() }
@@ -53,7 +58,7 @@ impl Books {
 
     pub fn set_members(&mut self, members: BTreeMap<Name, Member>) {
         for (name, host) in &mut self.hosts {
-            if host.member != members.get(name).copied() {
+            if host.member.map(|old| old.key) != members.get(name).map(|new| new.key) {
                 (host.member, host.heard) = (None, None);
             }
         }
@@ -90,6 +95,32 @@ impl Books {
         hosts.filter(|(_, host)| host.member.is_some() && host.heard.is_none()).map(|it| it.0)
     }
 
+    pub fn report(&self, name: &Name) -> Result<&Report, Fault> {
+        let host = self.hosts.get(name).filter(|host| host.member.is_some());
+        let silent = || Fault::new(Cause::WrongState, format!("{name} is not reporting"));
+        host.ok_or_else(|| no_such_host(name))?.report(Instant::now()).ok_or_else(silent)
+    }
+
+    /// A VM that has just been placed counts, though it may not be in the report yet.
+    pub fn tenants(&self, name: &Name) -> Result<BTreeMap<TenantId, Tenancy>, Fault> {
+        let mut all = self.report(name)?.tenants.clone();
+        for (tenant, placed) in &self.hosts[name].placed {
+            let tenancy = all.entry(*tenant).or_default();
+            tenancy.vms = tenancy.vms.max(placed.vms as u32);
+        }
+        Ok(all)
+    }
+
+    /// That of the host on which a tenant's dashboard runs or, if it has only just started, may run.
+    pub fn dashboard_address(&self, tenant: TenantId) -> Option<IpAddr> {
+        let candidates = self.hosts.values().filter_map(|host| {
+            host.member.filter(|member| member.pool == Pool::Dashboard)?;
+            let report = host.report(Instant::now())?;
+            Some((report.tenants.get(&tenant)?.has_udom0, report.address?))
+        });
+        candidates.max().map(|(_, address)| address)
+    }
+
     pub fn placement(&self, program: &Program) -> Option<&Placement> {
         self.programs.get(program)
     }
@@ -119,7 +150,7 @@ impl Books {
             let placed = host.placed.get(&tenant).copied().unwrap_or_default();
             Some(Offer {
                 host: name,
-                pool: host.member?.pool,
+                pool: host.member.filter(|member| !member.drained)?.pool,
                 room: Room::of(report, host.pending, tenant, placed)?,
                 total_mib: report.load.total_mib,
                 busy_percent: report.load.busy_percent,
@@ -144,6 +175,7 @@ impl Books {
                 name: name.clone(),
                 pool: host.member?.pool,
                 state,
+                drained: host.member?.drained,
                 load: report.map(|report| report.load),
                 placed_vms: placed.vms,
                 placed_mib: placed.memory_mib,

@@ -10,12 +10,12 @@ use ssc_crypto::{Nonce, PublicKey};
 use ssc_proto::{Cause, Fault, Name};
 use ssc_serving::lock;
 
-use crate::books::{Books, Heard};
+use crate::books::{Books, Heard, no_such_host};
 use crate::election::Term;
 use crate::etcd::Lease;
 use crate::place::Task;
 use crate::probes::Probes;
-use crate::store::Placement;
+use crate::store::{Member, Placement, Seat};
 
 const REPORTS_IN_LEASE: u32 = 3;
 /// Enough for a host that is already looking for a leader.
@@ -29,6 +29,8 @@ pub struct Leader {
     pub books: Mutex<Books>,
     /// Held from a decision until it is booked, so that no room is given out twice.
     deciding: Mutex<Probes>,
+    /// Keeps an older reading of the members from overtaking a newer.
+    refreshing: Mutex<()>,
     since: Instant,
     /// One host's lease after `since`. By then every live host has found this leader.
     settled: Instant,
@@ -52,11 +54,13 @@ impl Leader {
         }
         let (awaited, since) = (term.store.alive()?, Instant::now());
         let settled = since + Duration::from_secs(books.cloud.lease_seconds.into());
-        Ok(Self { term, books: books.into(), deciding: Mutex::default(), since, settled, awaited })
+        let (deciding, refreshing) = Default::default();
+        Ok(Self { term, books: books.into(), deciding, refreshing, since, settled, awaited })
     }
 
     /// Takes up what the operator has changed.
     pub fn refresh(&self, key: PublicKey) -> Result<()> {
+        let _alone = lock(&self.refreshing);
         let cloud = self.term.store.cloud_of(key)?;
         if cloud.revision != lock(&self.books).cloud.revision {
             let members = self.term.store.members()?;
@@ -120,6 +124,18 @@ impl Leader {
         self.commit(program, None)
     }
 
+    pub fn drain(&self, host: &Name, drained: bool) -> Result<(), Fault> {
+        let (_turn, store) = (self.turn()?, &self.term.store);
+        let key = lock(&self.books).cloud.key;
+        let cloud = store.cloud_of(key).map_err(unavailable)?;
+        let member = store.members().map_err(unavailable)?.remove(host);
+        let member = Member { drained, ..member.ok_or_else(|| no_such_host(host))? };
+        if !store.amend(&cloud, Some((host, Some(member)))).map_err(unavailable)? {
+            return Err(Fault::new(Cause::InUse, "another command changed the cloud; ask again"));
+        }
+        self.refresh(key).map_err(unavailable)
+    }
+
     /// A caller that has given up may have asked for something else since, which must stand.
     fn turn(&self) -> Result<MutexGuard<'_, Probes>, Fault> {
         let (arrived, turn) = (Instant::now(), lock(&self.deciding));
@@ -133,13 +149,18 @@ impl Leader {
         program: &Program,
         demand: &Demand,
     ) -> Result<Placement, Refusal> {
-        let (books, now, nothing) = (lock(&self.books), Instant::now(), Placement::new());
-        let old = books.placement(program).unwrap_or(&nothing);
-        let task = Task::new(demand, old, books.cloud.large_group_mib)?;
+        let (books, now) = (lock(&self.books), Instant::now());
+        let mut old = books.placement(program).cloned().unwrap_or_default();
+        for (vm, host) in &demand.running {
+            old.insert(vm.clone(), Seat { host: host.clone(), shape: demand.vms[vm] });
+        }
+        let task = Task::new(demand, &old, books.cloud.large_group_mib)?;
         if task.needs_room() {
             probes.admit(program.tenant, now)?;
         }
-        let outcome = task.place(books.offers(program.tenant));
+        let mut offers = books.offers(program.tenant);
+        offers.retain(|offer| !demand.avoid.contains(offer.host));
+        let outcome = task.place(offers);
         if outcome.is_err() || task.is_oversized() {
             probes.charge(program.tenant, now);
         }

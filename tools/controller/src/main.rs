@@ -69,7 +69,7 @@ fn run(home: &Home, listen: Option<SocketAddr>) -> Result<String> {
     eprintln!("listening on {}", listener.local_addr()?);
     let (endpoint, office) = (Endpoint::new(&key, key.public())?, Office::default());
     thread::scope(|scope| {
-        scope.spawn(|| serve::listen(&listener, &endpoint, &office));
+        scope.spawn(|| serve::listen(&listener, (&key, &endpoint), &office));
         election::run(&Arc::new(store), key.public(), &office)
     })
 }

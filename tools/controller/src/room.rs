@@ -124,7 +124,7 @@ mod tests {
     fn room(free_mib: u32, alice: Tenancy, placed: Size, of: TenantId) -> Room {
         let load = Load { free_mib, ..Load::default() };
         let tenants = [(ALICE, alice), (BOB, Tenancy::default())].into();
-        let report = Report { ready: true, load, tenants };
+        let report = Report { ready: true, address: None, load, tenants };
         let own = if of == ALICE { placed } else { Size::default() };
         Room::of(&report, pending(&report, &[(ALICE, placed)].into()), of, own).unwrap()
     }

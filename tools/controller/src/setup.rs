@@ -74,11 +74,12 @@ pub fn add_host(home: &Home, host: &Name, pool: Pool, path: &Path) -> Result<Str
         key: String::from_utf8(secret.to_pem())?,
         cloud: cloud.key,
         controllers: cloud.controllers.clone(),
+        pool: Some(pool),
     })?;
     let cannot = || format!("cannot write {}", path.display());
     let mut file =
         File::options().write(true).create_new(true).mode(0o600).open(path).with_context(cannot)?;
-    let member = Some((host, Some(Member { key: secret.public(), pool })));
+    let member = Some((host, Some(Member { key: secret.public(), pool, drained: false })));
     let added =
         (writeln!(file, "{invitation}").and_then(|()| file.sync_all()).with_context(cannot))
             .and_then(|()| store.amend(&cloud, member))

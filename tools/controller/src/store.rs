@@ -43,6 +43,8 @@ pub struct Cloud {
 pub struct Member {
     pub key: PublicKey,
     pub pool: Pool,
+    #[serde(default)]
+    pub drained: bool,
 }
 
 /// By VM.

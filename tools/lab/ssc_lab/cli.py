@@ -13,6 +13,7 @@ from typing import NoReturn
 from ssc_lab import lab, network, parties, state
 from ssc_lab.build import Build
 from ssc_lab.errors import LabError
+from ssc_lab.host import DASHBOARD
 from ssc_lab.lab import Lab, Request
 
 _MAX_HOSTS = 8
@@ -77,7 +78,8 @@ def _env(args: argparse.Namespace) -> None:
     current = _open()
     if current.settings.stock:
         raise LabError("a stock lab has no tenants: use `ssc-lab ssh h1 -- xl ...`")
-    variables = {"SSC_LAB": str(current.folder), "SSC_ADDRESS": current.host("h1").address}
+    front = current.host(DASHBOARD if current.settings.cloud else "h1")
+    variables = {"SSC_LAB": str(current.folder), "SSC_ADDRESS": front.address}
     if args.name == "provider":
         variables["SSC_PROVIDER_HOME"] = str(parties.provider_home(current.folder))
         if current.settings.cloud:
@@ -153,7 +155,9 @@ def _parser() -> argparse.ArgumentParser:
     up.add_argument("--hosts", type=_host_count, metavar="N", help="hosts h1 to hN (default: 1)")
     kind = up.add_mutually_exclusive_group()
     kind.add_argument("--stock", action="store_true", help="run Debian's Xen with xl, not SSC")
-    kind.add_argument("--cloud", action="store_true", help="add etcd and two controllers")
+    kind.add_argument(
+        "--cloud", action="store_true", help="add etcd, two controllers and the dashboard host d1"
+    )
     up.add_argument("--memory", type=_mebibytes, metavar="SIZE", help="of each host (default: 4G)")
     up.add_argument("--no-enrol", dest="enrol", action="store_false", help="skip enrolment")
     up.add_argument("--internet", action=switch, help="let Sdom0 reach this machine's networks")

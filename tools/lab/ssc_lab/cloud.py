@@ -6,7 +6,7 @@ from pathlib import Path
 from ssc_lab.build import Build
 from ssc_lab.daemon import Daemon
 from ssc_lab.errors import run
-from ssc_lab.host import Host
+from ssc_lab.host import DASHBOARD, Host
 from ssc_lab.identity import BRIDGE, STORAGE
 from ssc_lab.network import CLIENT_ADDRESS, Network
 from ssc_lab.progress import stage
@@ -48,7 +48,9 @@ class Cloud:
             return
         with stage(f"join {host.name} to the cloud"):
             if not (invitation := host.folder / "invitation").exists():
-                run(f"invite {host.name}", self._command("host", "add", host.name, invitation))
+                pool = "dashboard" if host.name == DASHBOARD else "general"
+                add = self._command("host", "add", host.name, invitation, "--pool", pool)
+                run(f"invite {host.name}", add)
             init = f"sscadm host init --bridge {BRIDGE} --storage {STORAGE} --join /dev/stdin"
             # The leader takes a moment to be elected, and to hear of a new member.
             script = f"""

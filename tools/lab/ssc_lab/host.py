@@ -14,6 +14,8 @@ from ssc_lab.errors import LabError, run
 from ssc_lab.network import Network
 from ssc_lab.state import Ports, Settings
 
+DASHBOARD = "d1"
+_DASHBOARD_NUMBER = 200
 _BOOT_SECONDS = 600
 _TAIL_LINES = 30
 _ESCAPES = re.compile(r"\x1b(\[[0-9;=?!]*[A-Za-z]|[^\[])|\r")
@@ -31,7 +33,7 @@ _DEAD_ENDS = {
 class Host:
     def __init__(self, lab: Path, build: Build, name: str, ports: Ports) -> None:
         self.name = name
-        self.number = int(name.removeprefix("h"))
+        self.number = _DASHBOARD_NUMBER if name == DASHBOARD else int(name.removeprefix("h"))
         self.folder = lab / name
         self.ports = ports
         self.serial_log = self.folder / "serial.log"
@@ -55,7 +57,7 @@ class Host:
         shutil.copyfile(build.efi_image(stock), draft / "esp/EFI/BOOT/BOOTX64.EFI")
         shutil.copyfile(build.file("root/usr/share/OVMF/OVMF_VARS_4M.fd"), draft / "vars.fd")
         tpm.manufacture(build, self.folder.parent, draft / "tpm")
-        files = identity.make(build, draft, self.number, shared_storage)
+        files = identity.make(build, draft, self.name, self.number, shared_storage)
         disks.make_root_disk(build, draft / "disk.img", files)
         draft.rename(self.folder)
 

@@ -76,7 +76,9 @@ ConnectTimeout 60
 """
 
 
-def make(build: Build, folder: Path, number: int, shared_storage: bool) -> dict[str, str]:
+def make(
+    build: Build, folder: Path, name: str, number: int, shared_storage: bool
+) -> dict[str, str]:
     """Write our side of ssh into the host's folder, and return the files for its disk."""
     _, client_public = _key_pair(build, folder / "ssh_key")
     host_private, host_public = _key_pair(build, folder / "host_key")
@@ -84,7 +86,7 @@ def make(build: Build, folder: Path, number: int, shared_storage: bool) -> dict[
     (folder / "ssh_config").write_text(_SSH)
     static = "LinkLocalAddressing=no\nIPv6AcceptRA=no\n"
     return {
-        "/etc/hostname": f"h{number}\n",
+        "/etc/hostname": f"{name}\n",
         "/etc/machine-id": f"{uuid.uuid4().hex}\n",
         "/etc/resolv.conf": "nameserver 10.0.2.3\n",
         "/etc/ssh/ssh_host_ed25519_key": host_private,

@@ -9,7 +9,7 @@ from ssc_lab import network, state
 from ssc_lab.build import Build
 from ssc_lab.cloud import Cloud
 from ssc_lab.errors import LabError
-from ssc_lab.host import Host
+from ssc_lab.host import DASHBOARD, Host
 from ssc_lab.nas import Nas
 from ssc_lab.parties import Parties
 from ssc_lab.progress import stage
@@ -60,9 +60,14 @@ class Lab:
             raise LabError(f"the lab in {self.folder} runs stock Xen: add --stock, or {afresh}")
         if self.is_stale():
             raise LabError(f"the lab in {self.folder} was made from another build: {afresh}")
-        count = request.hosts or len(settings.hosts) or 1
-        if count < len(settings.hosts):
-            raise LabError(f"the lab in {self.folder} has {len(settings.hosts)} hosts: {afresh}")
+        had = len(settings.hosts.keys() - {DASHBOARD})
+        count = request.hosts or had or 1
+        if count < had:
+            raise LabError(f"the lab in {self.folder} has {had} hosts: {afresh}")
+        if request.cloud and had and not settings.shared_storage:
+            raise LabError(
+                f"a cloud shares storage, and the lab in {self.folder} does not: {afresh}"
+            )
 
         changed = False
         for name in ("memory_mib", "internet", "durable"):
@@ -74,11 +79,13 @@ class Lab:
                 print(f"  {host.name} takes the new settings at its next start", file=sys.stderr)
         settings.cloud |= request.cloud
         if not settings.hosts:
-            settings.shared_storage = count > 1 and not settings.stock
-        elif count > len(settings.hosts) and not (settings.shared_storage or settings.stock):
+            settings.shared_storage = (count > 1 or settings.cloud) and not settings.stock
+        elif count > had and not (settings.shared_storage or settings.stock):
             print("  only a lab that starts with several hosts shares storage", file=sys.stderr)
         for number in range(1, count + 1):
             settings.hosts.setdefault(f"h{number}", Ports())
+        if settings.cloud:
+            settings.hosts[DASHBOARD] = settings.hosts.pop(DASHBOARD, Ports())
         state.save(self.folder, settings)
 
     def up(self, request: Request) -> None:
@@ -145,7 +152,7 @@ def down(folder: Path, build: Build, purge: bool) -> None:
         return
     with state.locked(folder):
         for path in folder.iterdir():
-            if path.name.startswith("h") and path.name[1:].isdecimal():
+            if path.name == DASHBOARD or (path.name.startswith("h") and path.name[1:].isdecimal()):
                 Host(folder, build, path.name, Ports()).power_off()
         Nas(folder, build).qemu.stop()
         uplink = network.Network(folder, build)

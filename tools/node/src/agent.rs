@@ -140,7 +140,7 @@ impl Agent {
         work: impl FnOnce(&mut Network, &Plan) -> io::Result<()>,
     ) -> Result<(), Fault> {
         let mut network = lock(&self.network);
-        let plan = Plan::of(&lock(&self.ledger));
+        let plan = Plan::of(&lock(&self.ledger), self.invitation.exists());
         Ok(plan.map_or(Ok(()), |plan| work(&mut network, &plan))?)
     }
 

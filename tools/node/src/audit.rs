@@ -28,7 +28,7 @@ impl Agent {
         use Action::*;
         let affected: BTreeSet<TenantId> = match attempt.action {
             OperatorPause | OperatorUnpause | Evict | Park | Resume | Sched | TenantAdd
-            | TenantSet | TenantRemove | MtsdOffer | MtsdRelease => {
+            | TenantSet | TenantRemove | MtsdOffer | MtsdRelease | Drain | Rebalance => {
                 attempt.tenant.into_iter().collect()
             }
             // A refusal changes nothing, and its cause may be another tenant's doing.

@@ -2,15 +2,23 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
-use std::time::{Duration, Instant};
+use std::net::IpAddr;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{fs, thread};
 
+use serde_json::Value;
 use ssc_attest::file;
-use ssc_cloud::{Host, Invitation, Load, Report, Request, Session, Tenancy};
+use ssc_cloud::dashboard::FROM_OPERATOR;
+use ssc_cloud::{Host, Invitation, Load, Pool, Report, Request, Session, Tenancy, Warrant};
+use ssc_crypto::Signed;
 use ssc_proto::domb::{FromNode, HostInfo};
-use ssc_proto::{Cause, DomId, Fault, RequestId};
+use ssc_proto::node::Action;
+use ssc_proto::{Cause, DomId, Fault, RequestId, wire};
 
 use crate::agent::Agent;
+use crate::events::{Attempt, Source};
+use crate::network;
 use crate::stored::{about, sync_name};
 use crate::sync::{comes_true, lock};
 
@@ -48,8 +56,36 @@ impl Agent {
         }
     }
 
-    pub(crate) fn hosts(&self) -> Result<Vec<Host>, Fault> {
-        Session::open(&self.membership()?.ok_or_else(alone)?)?.call(&Request::Hosts)
+    pub(crate) fn ask_controller(&self, request: &Request) -> Result<Value, Fault> {
+        Session::open(&self.membership()?.ok_or_else(alone)?)?.call(request)
+    }
+
+    pub(crate) fn has_dashboards(&self) -> bool {
+        self.membership().is_ok_and(|it| it.is_some_and(|it| it.pool == Some(Pool::Dashboard)))
+    }
+
+    /// Returns the stream on which the dashboard tells how it goes.
+    pub(crate) fn send_on_errand(
+        &self,
+        id: RequestId,
+        warrant: Value,
+    ) -> Result<UnixStream, Fault> {
+        let cloud = self.membership()?.ok_or_else(alone)?.cloud;
+        let signed = serde_json::from_value::<Signed<Warrant>>(warrant).ok();
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let valid = signed.and_then(|it| it.verify(&cloud).ok()).filter(|it| now < it.expires);
+        let Warrant { tenant, errand, .. } = valid.ok_or_else(|| {
+            let detail = "the warrant is not this cloud's, or has expired by this host's clock";
+            Fault::new(Cause::BadSignature, detail)
+        })?;
+        if !errand.dry_run {
+            let action = if errand.share.is_some() { Action::Rebalance } else { Action::Drain };
+            let (source, tenant) = (Source::Operator, Some(tenant));
+            self.tell_tenants(Attempt { source, request: id, tenant, action, domid: None }, None);
+        }
+        let mut dashboard = self.open_udom0(tenant, FROM_OPERATOR)?;
+        wire::send(&mut dashboard, &wire::Call { version: wire::VERSION, id, op: errand })?;
+        Ok(dashboard)
     }
 
     pub(crate) fn keep_reporting(&self) -> ! {
@@ -72,8 +108,13 @@ impl Agent {
     ) -> Result<(), Fault> {
         let Some(invitation) = self.membership()? else { return Ok(()) };
         let mut session = Session::open(&invitation)?;
+        let mut address = None;
         loop {
-            let wait: u32 = session.call(&Request::Report(self.report(reading)?))?;
+            address = address.or_else(|| {
+                let uplink = lock(&self.ledger).config().host().ok()?.uplink.clone();
+                network::own_address(&uplink).ok()
+            });
+            let wait: u32 = session.call(&Request::Report(self.report(reading, address)?))?;
             if last_trouble.take().is_some() {
                 eprintln!("cloud: reporting again");
             }
@@ -104,7 +145,7 @@ impl Agent {
         Reading(Instant::now(), times.collect())
     }
 
-    fn report(&self, last: &mut Reading) -> Result<Report, Fault> {
+    fn report(&self, last: &mut Reading, address: Option<IpAddr>) -> Result<Report, Fault> {
         let HostInfo { cpus, total_mib, free_mib, .. } =
             self.ask_domb(RequestId::fresh(), &FromNode::Info)?;
         let Reading(then, before) = std::mem::replace(last, self.reading());
@@ -129,6 +170,7 @@ impl Agent {
         };
         Ok(Report {
             ready: self.attester.is_enrolled() && ledger.config().host.is_some(),
+            address,
             load: Load {
                 cpus,
                 busy_percent: (busy * 100.0 / f64::from(cpus)).min(100.0) as u8,

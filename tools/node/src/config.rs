@@ -102,16 +102,7 @@ impl Tenant {
 
 impl Segment {
     pub fn gateway(&self) -> Ipv4Addr {
-        Ipv4Addr::from_bits(self.range.network().to_bits() + 1)
-    }
-
-    /// The addresses that VMs may have.
-    pub fn addresses(&self) -> impl Iterator<Item = Ipv4Addr> + use<> {
-        self.range.hosts().skip(1)
-    }
-
-    pub fn offers(&self, ip: Ipv4Addr) -> bool {
-        self.gateway() < ip && ip < self.range.broadcast()
+        ssc_proto::leases::gateway(self.range)
     }
 }
 

@@ -24,9 +24,10 @@ impl Agent {
     /// After a failure domB destroys the domain, and `release` undoes what was done.
     pub(crate) fn plug(self: &Arc<Self>, domid: DomId) -> Result<(), Fault> {
         let _turn = self.turns.take(domid);
-        let domain = lock(&self.ledger).domain(domid).cloned().ok_or_else(|| {
-            Fault::new(Cause::WrongState, format!("domain {domid} was not admitted"))
-        })?;
+        let domain = lock(&self.ledger)
+            .domain(domid)
+            .cloned()
+            .ok_or_else(|| Fault::new(Cause::WrongState, "the domain was not admitted"))?;
         if domain.plugged {
             return Ok(());
         }
@@ -34,7 +35,7 @@ impl Agent {
         let admission = &domain.admission;
         self.give_first_share(admission).map_err(failed(domid, "set a share of the CPUs"))?;
         if admission.role == Role::Udom0 {
-            self.link_udom0(domid, admission.tenant).map_err(failed(domid, "link to Udom0"))?;
+            self.link_udom0(admission).map_err(failed(domid, "link to Udom0"))?;
         }
         // An SD that is away gets its devices when it is back.
         self.plug_devices(&domain, |end| end == domid || lock(&self.ledger).domain(end).is_some())?;
@@ -148,7 +149,10 @@ impl Agent {
         let mut ledger = lock(&self.ledger);
         let before = ledger.segments();
         change(&mut ledger)?;
-        let (after, Some(plan)) = (ledger.segments(), Plan::of(&ledger)) else { return Ok(()) };
+        let (after, Some(plan)) = (ledger.segments(), Plan::of(&ledger, self.invitation.exists()))
+        else {
+            return Ok(());
+        };
         drop(ledger);
         let mut outcome = then(&mut network, &plan);
         for (tenant, old) in before.iter().filter(|(id, old)| after.get(id) != Some(old)) {

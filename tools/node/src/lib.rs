@@ -11,7 +11,6 @@ mod config;
 mod devices;
 mod events;
 mod journal;
-mod leases;
 mod ledger;
 mod links;
 mod loopdev;

@@ -1,13 +1,15 @@
 //! The links to domB and to each Udom0.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
+use ssc_cloud::dashboard::FROM_TENANT;
 use ssc_proto::domb::{self, FromNode, Role};
+use ssc_proto::node::Admission;
 use ssc_proto::{Cause, DomId, Fault, RequestId, TenantId, wire};
 
 use crate::agent::Agent;
@@ -25,20 +27,22 @@ impl Agent {
         let mut outcome = self.link(self.machine.domb(), serve::domb::answer);
         let is_udom0 = |domain: &&Domain| domain.plugged && domain.admission.role == Role::Udom0;
         let udom0s: Vec<_> = (lock(&self.ledger).domains().iter().filter(is_udom0))
-            .map(|domain| (domain.admission.domid, domain.admission.tenant))
+            .map(|domain| domain.admission.clone())
             .collect();
-        for (domid, tenant) in udom0s {
-            let _turn = self.turns.take(domid);
-            if lock(&self.ledger).domain(domid).is_some() {
-                outcome = outcome.and(self.link_udom0(domid, tenant));
+        for udom0 in udom0s {
+            let _turn = self.turns.take(udom0.domid);
+            if lock(&self.ledger).domain(udom0.domid).is_some() {
+                outcome = outcome.and(self.link_udom0(&udom0));
             }
         }
         outcome
     }
 
     /// The caller has the domain's turn.
-    pub(crate) fn link_udom0(self: &Arc<Self>, domid: DomId, tenant: TenantId) -> io::Result<()> {
-        self.link(domid, move |agent, stream| serve::udom0::answer(agent, tenant, stream))
+    pub(crate) fn link_udom0(self: &Arc<Self>, udom0: &Admission) -> io::Result<()> {
+        let &Admission { domid, tenant, dashboard, .. } = udom0;
+        let answer = if dashboard { serve::dashboard::answer } else { serve::udom0::answer };
+        self.link(domid, move |agent, stream| answer(agent, tenant, stream))
     }
 
     fn link(
@@ -73,14 +77,21 @@ impl Agent {
         lock(&self.links).get(&peer)?.open().ok()
     }
 
-    pub(crate) fn open_udom0(&self, tenant: TenantId) -> Result<UnixStream, Fault> {
+    /// A dashboard is told whose stream it is. Any other Udom0 takes only its tenant's.
+    pub(crate) fn open_udom0(&self, tenant: TenantId, from: u8) -> Result<UnixStream, Fault> {
         let newest = (lock(&self.ledger).domains_of(tenant))
             .filter(|domain| domain.admission.role == Role::Udom0)
             .last()
-            .map(|domain| domain.admission.domid);
-        newest.and_then(|domid| self.open_stream(domid)).ok_or_else(|| {
-            Fault::new(Cause::NoUdom0, "you have no Udom0 on this host; run `ssc login`")
-        })
+            .map(|domain| (domain.admission.domid, domain.admission.dashboard))
+            .filter(|(_, dashboard)| *dashboard || from == FROM_TENANT);
+        let absent =
+            || Fault::new(Cause::NoUdom0, "you have no Udom0 on this host; run `ssc login`");
+        let (domid, dashboard) = newest.ok_or_else(absent)?;
+        let mut stream = self.open_stream(domid).ok_or_else(absent)?;
+        if dashboard {
+            stream.write_all(&[from])?;
+        }
+        Ok(stream)
     }
 
     pub(crate) fn open_domb(&self) -> Result<UnixStream, Fault> {

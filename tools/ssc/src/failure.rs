@@ -78,6 +78,8 @@ pub fn next_step(cause: Cause) -> &'static str {
         Untrusted => "Run `ssc attest` for each host. If that finds nothing, tell the provider.",
         Tampered => "Someone between the hosts has changed what they sent: tell the provider.",
         BadConfig => "Mend the file, and give it again. Any earlier configuration stays in force.",
+        Locked => "The tenant itself must run `ssc login`.",
+        NoRoom => "Ask for less, or for fewer VMs that must share a host, or try again later.",
         Unreachable => "Check the host and the network, and try again.",
         BadRequest => "If the request was sound, check that ssc and the host are of one release.",
         HostNotReady | Device | Internal | Unknown => "Give the operator the request id.",

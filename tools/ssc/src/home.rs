@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use ssc_attest::file::{Version, replace};
 use ssc_attest::{AttestedHost, Trust};
-use ssc_crypto::{PublicKey, SecretKey};
+use ssc_crypto::{Digest, PublicKey, SecretKey};
 use ssc_proto::front::with_port;
 
 const KEY: &str = "key.pem";
@@ -58,6 +58,16 @@ pub struct Session {
     /// For an administrator, the tenant that it acts for.
     #[serde(default)]
     pub tenant: Option<PublicKey>,
+    /// For a login to a dashboard, a hash of the trust that it was last given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dashboard: Option<Digest>,
+}
+
+impl Session {
+    /// The key that signs measurements and reports. A dashboard has checked those of the hosts.
+    pub fn notary(&self) -> PublicKey {
+        if self.dashboard.is_some() { self.tls_key } else { self.host.domb_key }
+    }
 }
 
 impl Home {

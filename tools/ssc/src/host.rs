@@ -11,6 +11,7 @@ use ssc_crypto::{PublicKey, SecretKey, tls};
 use ssc_proto::tenant::{Request, State, StoreOp, Vm, VmOp, Volume};
 use ssc_proto::{Cause, Fault, TenantId, front, wire};
 
+use crate::cloud;
 use crate::failure::{Failure, REQUEST};
 use crate::home::{Home, Logins, Session};
 use crate::local::keyring::Site;
@@ -64,7 +65,7 @@ impl Udom0 {
         let udom0 = Self::resume(home, host)?;
         let verdict = home.load::<Trust>()?.still_accepts(&udom0.session.host, SystemTime::now());
         verdict.map_err(Failure::distrust)?;
-        Ok(udom0)
+        cloud::refresh(udom0)
     }
 
     pub fn tenant_key(&self) -> PublicKey {

@@ -5,6 +5,7 @@
 //! the console.
 
 mod cli;
+mod cloud;
 mod commands;
 mod encrypted;
 mod failure;
@@ -44,8 +45,8 @@ fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
         Command::Key(command) => key::run(&home()?, udom0, command),
         Command::Trust(TrustCommand::Add { file }) => identity::add_trust(&home()?, &file),
         Command::Trust(TrustCommand::List(style)) => identity::list_trust(&home()?, style),
-        Command::Login { address, tenant } => {
-            login::login(&home()?, address.as_deref().or(host), tenant.as_deref())
+        Command::Login { address, tenant, accept_rollback } => {
+            login::login(&home()?, address.as_deref().or(host), tenant.as_deref(), accept_rollback)
         }
         Command::Logout => login::logout(&home()?, host),
         Command::Attest { vm, ek, style } => {
@@ -87,7 +88,7 @@ fn run(Cli { host, command }: Cli) -> Result<ExitCode> {
         Command::Reboot(target) => {
             vm::order(&udom0()?, target.vm, |name| Request::Vm(VmOp::Reboot { name }))
         }
-        Command::Destroy(target) => vm::stop(&udom0()?, target.vm, |name| VmOp::Destroy { name }),
+        Command::Destroy { target, force } => vm::destroy(&udom0()?, target.vm, force),
         Command::Volume(command) => volume::run(&udom0()?, command),
         Command::Top(style) => top::top(&udom0()?, style),
         Command::DumpCore { target, file, replace } => {

@@ -95,6 +95,18 @@ pub enum Command {
     /// List the hosts of the cloud that this one has joined
     #[command(after_help = example!("hosts --json"))]
     Hosts(Format),
+    /// Close a host of the cloud to new VMs, and have tenants' dashboards move theirs off it
+    #[command(after_help = example!("drain h2 --dry-run"))]
+    Drain(Drain),
+    /// Move VMs from the cloud's fullest hosts to its emptiest
+    #[command(after_help = example!("rebalance --dry-run"))]
+    Rebalance {
+        /// Say what would move, and move nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Show what was asked of this host, and how it ended
     #[command(after_help = example!("events --request 3f9a0c1d22b7"))]
     Events {
@@ -188,6 +200,23 @@ pub enum HostCommand {
         /// What `ssc-provider export-trust` wrote
         file: PathBuf,
     },
+}
+
+#[derive(Args)]
+pub struct Drain {
+    /// As `sscadm hosts` names it
+    pub host: Name,
+    /// Say what would move and what is in the way, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// How many tenants' VMs may be moving at once
+    #[arg(long, value_name = "N", default_value = "2", value_parser = clap::value_parser!(u8).range(1..=16))]
+    pub concurrency: u8,
+    /// Open the host to new VMs again
+    #[arg(long, conflicts_with_all = ["dry_run", "concurrency"])]
+    pub undo: bool,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Args)]

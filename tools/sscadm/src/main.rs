@@ -1,6 +1,7 @@
 //! `sscadm`: the operator's tool. The node agent does the work; this asks and prints.
 
 mod cli;
+mod drain;
 mod metrics;
 mod mtsd;
 mod parking;
@@ -57,6 +58,8 @@ fn run(command: Command) -> Result<()> {
         Command::Tenant(command) => tenant(command),
         Command::Host(command) => host(command),
         Command::Hosts(format) => print(&*ask::<Vec<_>>(Request::Hosts)?, &format, show::hosts),
+        Command::Drain(asked) => drain::drain(&asked),
+        Command::Rebalance { dry_run, format } => drain::rebalance(dry_run, &format),
         Command::Events { tenant, request, format } => {
             print(&*events(Request::Events { tenant, request })?, &format, show::events)
         }

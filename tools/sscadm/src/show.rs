@@ -46,11 +46,11 @@ pub fn domains(domains: &[Domain]) -> String {
 
 pub fn hosts(hosts: &[Host]) -> String {
     let headings = ["NAME", "POOL", "STATE", "CPUS", "BUSY", "MEMORY", "FREE", "DOMAINS", "PLACED"];
-    table(headings, hosts, |Host { name, pool, state, load, placed_vms, placed_mib }| {
+    table(headings, hosts, |Host { name, pool, state, drained, load, placed_vms, placed_mib }| {
         [
             name.to_string(),
             pool.to_string(),
-            state.to_string(),
+            format!("{state}{}", if *drained { ",drained" } else { "" }),
             or_dash(load.map(|load| load.cpus)),
             or_dash(load.map(|load| format!("{}%", load.busy_percent))),
             or_dash(load.map(|load| format!("{} MiB", load.total_mib))),

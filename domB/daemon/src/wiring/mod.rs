@@ -10,6 +10,7 @@
 
 mod nodes;
 mod route;
+mod transits;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -18,16 +19,18 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ssc_init::lock;
+use ssc_proto::domb::Role;
 use ssc_proto::node::Frontend;
 use ssc_proto::spec::{self, Disk, Vif};
 use ssc_proto::tenant::Lease;
+use ssc_proto::transit::Kind;
 use ssc_proto::{Cause, Fault, Name};
 
 use crate::host::Host;
 use crate::plan::Plan;
 use crate::registry::Signal;
 use crate::xenstore::SDOM0;
-use route::{Kind, Route};
+use route::Route;
 
 /// What one SD's xenstore quota and grant table have room for.
 pub const MAX_PIPES: usize = 32;
@@ -38,6 +41,7 @@ const LETTING_GO: Duration = Duration::from_secs(30);
 /// An SD's name, for as long as it has a domain or a device waits for it.
 struct Seat {
     domid: u16,
+    role: Role,
     /// None while it is away.
     signal: Option<Arc<Signal>>,
     /// It served devices when it stopped, and may yet restart. Their VMs may reboot meanwhile.
@@ -123,13 +127,13 @@ impl Wiring {
         host: &Host,
         domid: u16,
         leases: &[Lease],
-        seat: Option<(&Name, &Arc<Signal>)>,
+        seat: Option<(&Name, Role, &Arc<Signal>)>,
     ) -> io::Result<Vec<u16>> {
         let mut books = lock(&self.0);
-        if let Some((name, signal)) = seat {
+        if let Some((name, role, signal)) = seat {
             books.seats.insert(
                 name.clone(),
-                Seat { domid, signal: Some(Arc::clone(signal)), expected: false },
+                Seat { domid, role, signal: Some(Arc::clone(signal)), expected: false },
             );
         }
         books.want(domid, leases, |_| true);
@@ -143,8 +147,12 @@ impl Wiring {
     /// outwards, so that each SD can still write as it lets go.
     pub fn disconnect(&self, host: &Host, domid: u16) {
         lock(&self.0).vacate(host, domid);
+        self.dismantle(host, |route| route.owner == Some(domid));
+    }
+
+    fn dismantle(&self, host: &Host, is_meant: impl Fn(&Route) -> bool) {
         loop {
-            let released = lock(&self.0).dismantle_innermost(host, domid);
+            let released = lock(&self.0).dismantle_innermost(host, &is_meant);
             if released.is_empty() {
                 return lock(&self.0).tidy();
             }
@@ -187,8 +195,10 @@ impl Books {
     }
 
     fn want(&mut self, domid: u16, leases: &[Lease], is_meant: fn(&Kind) -> bool) {
-        for route in
-            self.routes.iter_mut().filter(|route| route.owner == domid && is_meant(&route.kind))
+        for route in self
+            .routes
+            .iter_mut()
+            .filter(|route| route.owner == Some(domid) && is_meant(&route.kind))
         {
             let is_its =
                 |lease: &&Lease| matches!(&route.kind, Kind::Vif(vif) if vif.mac == lease.mac);
@@ -216,7 +226,7 @@ impl Books {
                     // Noted first, so that whatever is half made is removed.
                     (route.links[index].front_made, route.links[index].back_made) = (true, true);
                     nodes::make(host, route, &link, self.serial)?;
-                    owners.extend((link.back == SDOM0).then_some(route.owner));
+                    owners.extend(route.owner.filter(|_| link.back == SDOM0));
                 }
             }
         }
@@ -229,7 +239,7 @@ impl Books {
             (seat.signal, seat.expected) = (None, awaits(&self.routes, domid));
         }
         for route in &mut self.routes {
-            route.wanted &= route.owner != domid;
+            route.wanted &= route.owner != Some(domid);
             for index in 0..route.links.len() {
                 let link = route.links[index];
                 if link.front.domid.0 == domid && link.front_slot.is_some() {
@@ -241,8 +251,12 @@ impl Books {
         }
     }
 
-    fn dismantle_innermost(&mut self, host: &Host, owner: u16) -> Vec<route::Link> {
-        let remaining = |route: &&mut Route| route.owner == owner && !route.links.is_empty();
+    fn dismantle_innermost(
+        &mut self,
+        host: &Host,
+        is_meant: impl Fn(&Route) -> bool,
+    ) -> Vec<route::Link> {
+        let remaining = |route: &&mut Route| is_meant(route) && !route.links.is_empty();
         let dismantle = |route: &mut Route| {
             let link = route.links.remove(0);
             nodes::remove_backend(host, route, &link);
@@ -261,5 +275,6 @@ impl Books {
 }
 
 fn awaits(routes: &[Route], domid: u16) -> bool {
-    routes.iter().flat_map(|route| &route.links).any(|link| link.back == domid)
+    let starts_in = |link: &route::Link| link.entry.is_some() && link.front.domid.0 == domid;
+    routes.iter().flat_map(|route| &route.links).any(|link| link.back == domid || starts_in(link))
 }

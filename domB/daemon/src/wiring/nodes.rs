@@ -23,6 +23,10 @@ fn in_sd(link: &Link, folder: &str) -> Option<String> {
     link.slot.map(|slot| format!("{}/{folder}/{slot}", home(link.back)))
 }
 
+fn in_hub(link: &Link) -> Option<String> {
+    link.entry.map(|slot| format!("{}/{}/{slot}", home(link.front.domid.0), ssc_init::PIPES_NODE))
+}
+
 /// Makes the backend and, unless it has outlived an earlier backend, the frontend.
 pub fn make(host: &Host, route: &Route, link: &Link, serial: u64) -> io::Result<()> {
     let (near, far) = (link.front.domid.0, link.back);
@@ -46,10 +50,10 @@ pub fn make(host: &Host, route: &Route, link: &Link, serial: u64) -> io::Result<
     furnish(host, &back, Access { owner: far, reader: Some(near) }, &back_nodes)?;
     // Each end starts when it sees its own state, and gives up or stalls if the other has none.
     host.store.write_together(&states, INITIALISING)?;
-    match in_sd(link, ssc_init::PIPES_NODE).zip(route.pipe(link, serial)) {
-        Some((node, pipe)) => host.store.write(&node, &serde_json::to_string(&pipe)?),
-        None => Ok(()),
-    }
+    let far = in_sd(link, ssc_init::PIPES_NODE).zip(route.pipe(link, serial));
+    let near = in_hub(link).filter(|_| !link.front_made).zip(route.entry(link, serial));
+    let mut pipes = far.into_iter().chain(near);
+    pipes.try_for_each(|(node, pipe)| host.store.write(&node, &serde_json::to_string(&pipe)?))
 }
 
 /// The owner may add or remove nodes, to its own cost.
@@ -76,6 +80,7 @@ pub fn remove_backend(host: &Host, route: &Route, link: &Link) {
 }
 
 pub fn remove_frontend(host: &Host, route: &Route, link: &Link) {
+    in_hub(link).map(|node| host.store.remove(&node));
     let _ = host.store.remove(&front(route, link));
     let (home, number) = (home(link.front.domid.0), link.front.number);
     let _ = host.store.remove(&format!("{home}/error/device/{}/{number}", route.bus()));

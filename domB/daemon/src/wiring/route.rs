@@ -4,7 +4,8 @@ use std::net::Ipv4Addr;
 
 use ssc_proto::node::Frontend;
 use ssc_proto::sd::Pipe;
-use ssc_proto::spec::{Device, Disk, Vif};
+use ssc_proto::spec::{Device, Vif};
+use ssc_proto::transit::{Kind, Transit};
 use ssc_proto::{DomId, Mac, Name};
 
 use crate::xenstore::SDOM0;
@@ -12,14 +13,10 @@ use crate::xenstore::SDOM0;
 /// Marks the numbers of disks beyond `xvdp`.
 const EXTENDED_DISK: u32 = 1 << 28;
 
-#[derive(Clone)]
-pub enum Kind {
-    Disk(Disk),
-    Vif(Vif),
-}
-
 pub struct Route {
-    pub owner: u16,
+    /// The VM's domain, unless this is a `transit`.
+    pub owner: Option<u16>,
+    pub transit: Option<Transit>,
     pub vm: Option<Name>,
     pub device: Device,
     pub kind: Kind,
@@ -36,6 +33,8 @@ pub struct Link {
     pub front: Frontend,
     /// The frontend's own place in its SD, or None in the VM.
     pub front_slot: Option<u16>,
+    /// For the frontend with which a transit starts, which is a pipe by itself: the same.
+    pub entry: Option<u16>,
     pub back: u16,
     /// Which of its SD's pipes the backend is, or None in Sdom0.
     pub slot: Option<u16>,
@@ -52,27 +51,29 @@ impl Route {
         kind: Kind,
         hops: &[(u16, u16)],
     ) -> Self {
-        let (mut route, private) = (
-            Self {
-                owner,
-                vm,
-                device,
-                address: None,
-                links: Vec::new(),
-                wanted: false,
-                kind: kind.clone(),
-            },
-            matches!(kind, Kind::Vif(Vif { network: Some(_), .. })),
-        );
+        let private = matches!(kind, Kind::Vif(Vif { network: Some(_), .. }));
+        let (transit, address, links, wanted) = Default::default();
+        let route = Self { owner: Some(owner), transit, vm, device, kind, address, links, wanted };
+        route.laid((owner, None), hops, !private)
+    }
+
+    pub fn of_transit(transit: &Transit, (hub, slot): (u16, u16), hops: &[(u16, u16)]) -> Self {
+        let Transit { vm, device, kind, address, .. } = transit.clone();
+        let (vm, transit, links) = (Some(vm), Some(transit.clone()), Vec::new());
+        let route = Self { owner: None, transit, vm, device, kind, address, links, wanted: true };
+        route.laid((hub, Some(slot)), hops, false)
+    }
+
+    fn laid(mut self, mut near: (u16, Option<u16>), hops: &[(u16, u16)], to_sdom0: bool) -> Self {
         let hops = hops.iter().map(|(domid, slot)| (*domid, Some(*slot)));
-        let mut near = (owner, None);
-        for (back, slot) in hops.chain((!private).then_some((SDOM0, None))) {
-            let front = Frontend { domid: DomId(near.0), number: route.number(near.1) };
+        for (back, slot) in hops.chain(to_sdom0.then_some((SDOM0, None))) {
+            let front = Frontend { domid: DomId(near.0), number: self.number(near.1) };
             let (front_slot, front_made, back_made) = (near.1, false, false);
-            route.links.push(Link { front, front_slot, back, slot, front_made, back_made });
+            let entry = front_slot.filter(|_| self.links.is_empty());
+            self.links.push(Link { front, front_slot, entry, back, slot, front_made, back_made });
             near = (back, slot);
         }
-        route
+        self
     }
 
     fn number(&self, slot: Option<u16>) -> u32 {
@@ -124,18 +125,26 @@ impl Route {
             Kind::Disk(disk) => (Some(disk.volume.clone()), disk.writable && !disk.cdrom, None),
             Kind::Vif(vif) => (None, true, vif.network.clone()),
         };
-        let onward = self.links.iter().find(|next| next.front.domid.0 == link.back);
+        let is_onward = |next: &&Link| next.front.domid.0 == link.back && next.entry.is_none();
+        let (onward, transit) = (self.links.iter().find(is_onward), self.transit.as_ref());
         Some(Pipe {
             vm: self.vm.clone()?,
-            domid: Some(DomId(self.owner)),
+            domid: self.owner.map(DomId),
             device: self.device,
-            inner: format!("{}/{}", link.front.domid, link.front.number),
+            inner: Some(format!("{}/{}", link.front.domid, link.front.number)),
             outer: onward.map(|next| next.front.number),
             serial,
             volume,
             writable,
             network,
             address: self.address,
+            transit: transit.filter(|_| link.entry.is_none()).map(|transit| transit.number),
         })
+    }
+
+    /// What the hub at the near end of a transit's first link is told.
+    pub fn entry(&self, link: &Link, serial: u64) -> Option<Pipe> {
+        let (outer, transit) = (Some(link.front.number), Some(self.transit.as_ref()?.number));
+        Some(Pipe { inner: None, outer, transit, ..self.pipe(link, serial)? })
     }
 }

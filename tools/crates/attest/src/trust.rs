@@ -63,6 +63,13 @@ impl Trust {
         })
     }
 
+    /// Takes what is newer in `other`, for the providers that are trusted here.
+    pub fn catch_up(&mut self, other: &Self) {
+        for theirs in &other.providers {
+            self.provider(&theirs.key).into_iter().for_each(|ours| ours.merge(theirs));
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.providers.is_empty()
     }

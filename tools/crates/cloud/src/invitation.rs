@@ -9,7 +9,7 @@ use ssc_attest::file::Version;
 use ssc_crypto::{PublicKey, SecretKey};
 use ssc_proto::{Cause, Fault, Name};
 
-use crate::PORT;
+use crate::{PORT, Pool};
 
 /// It holds a secret, and so has no `Debug`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub struct Invitation {
     /// The key that all the controllers share.
     pub cloud: PublicKey,
     pub controllers: Vec<Address>,
+    #[serde(default)]
+    pub pool: Option<Pool>,
 }
 
 impl Invitation {

@@ -3,16 +3,20 @@
 //! A connection is mutual TLS. The leading controller greets with a reply of `()`, and then answers
 //! one [`Request`] after another, in the framing of [`ssc_proto::wire`].
 
+pub mod dashboard;
+mod errand;
 mod invitation;
 mod placement;
 mod session;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 use ssc_proto::{Name, TenantId};
 
+pub use errand::{Blocker, Errand, Fate, Outcome, Warrant};
 pub use invitation::{Address, Invitation};
 pub use placement::{Decision, Demand, Location, Refusal, Shape};
 pub use session::Session;
@@ -33,6 +37,14 @@ pub enum Request {
     Locate { program: Program },
     /// Replies `()`, even if there is no such program.
     Release { program: Program },
+    /// Replies the `IpAddr` that the host reports.
+    Address { host: Name },
+    /// Closes a host to placements, or opens it again. Replies `()`.
+    Drain { host: Name, drained: bool },
+    /// Replies `BTreeMap<TenantId, Tenancy>`.
+    Tenants { host: Name },
+    /// Replies the `IpAddr` of the host of that tenant's dashboard, and a `Signed<Warrant>` for it.
+    Warrant { tenant: TenantId, errand: Errand },
 }
 
 /// The operator can read this name and those of the VMs, so they should be aliases.
@@ -46,6 +58,9 @@ pub struct Program {
 pub struct Report {
     /// Whether the host is enrolled and has its storage.
     pub ready: bool,
+    /// At which other hosts reach it.
+    #[serde(default)]
+    pub address: Option<IpAddr>,
     #[serde(flatten)]
     pub load: Load,
     /// All who may use the host.
@@ -79,6 +94,9 @@ pub struct Host {
     pub name: Name,
     pub pool: Pool,
     pub state: State,
+    /// Whether it is closed to placements.
+    #[serde(default)]
+    pub drained: bool,
     /// None unless it is reporting.
     pub load: Option<Load>,
     pub placed_vms: u64,
@@ -91,7 +109,7 @@ pub enum Pool {
     General,
     /// Takes oversized groups, and only those.
     Large,
-    /// Takes nothing, and asks for placements on tenants' behalf.
+    /// Runs tenants' dashboards and nothing else, and asks for placements on their behalf.
     Dashboard,
 }
 

@@ -1,6 +1,6 @@
 //! A program as the controller sees it, and the controller's answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use ssc_proto::{Cause, Fault, Name};
@@ -16,6 +16,12 @@ pub struct Demand {
     /// Pairs that `MAY_COLOCATE` joins, which are faster on one host.
     #[serde(default)]
     pub may: Vec<[Name; 2]>,
+    /// The hosts of VMs that run already, whatever the controller has on record.
+    #[serde(default)]
+    pub running: BTreeMap<Name, Name>,
+    /// Hosts that are to get nothing more.
+    #[serde(default)]
+    pub avoid: BTreeSet<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +43,7 @@ impl Demand {
         if let Some((vm, _)) = empty {
             return Err(Fault::new(Cause::BadRequest, format!("{vm} has no memory or no vCPU")));
         }
-        let mut named = self.must.iter().chain(&self.may).flatten();
+        let mut named = self.must.iter().chain(&self.may).flatten().chain(self.running.keys());
         named.find(|vm| !self.vms.contains_key(vm)).map_or(Ok(()), |vm| {
             let detail = format!("a constraint names {vm}, which is not in the program");
             Err(Fault::new(Cause::BadRequest, detail))

@@ -82,6 +82,8 @@ pub enum Request {
     Leave,
     /// Replies `Vec<ssc_cloud::Host>`.
     Hosts,
+    /// An `ssc_cloud::Request`, which is passed to the controller.
+    Cloud(serde_json::Value),
     /// Replies `Vec<Event>`, oldest first, again and again until one is empty.
     /// `tenant` is a name, or the id of a tenant that may have been removed.
     Events {

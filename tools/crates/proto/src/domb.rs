@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use ssc_crypto::{Nonce, PublicKey, Signed};
 
 use crate::administrators::Administrators;
-use crate::front::Ticket;
+use crate::front::{Mandate, Ticket};
 use crate::mtsd::{Consent, Image};
 use crate::tenant::{Delegation, State, VmOp};
 use crate::{DomId, Rights, TenantId};
@@ -23,6 +23,11 @@ pub enum FromNode {
         #[serde(default)]
         administrator: Option<PublicKey>,
         ticket: Signed<Ticket>,
+        #[serde(default)]
+        mandate: Option<Signed<Mandate>>,
+        /// Which image to start, if the tenant has no Udom0.
+        #[serde(default)]
+        dashboard: bool,
     },
     /// Destroys a VM or a Udom0. Replies `()` once it has been released.
     Evict { domid: DomId },
@@ -67,6 +72,13 @@ pub enum FromUdom0 {
     AlertNumber {
         take: bool,
     },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ToUdom0 {
+    /// The key of the tenant's dashboard, in place of any earlier one. Replies `()`.
+    Dashboard(PublicKey),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -42,6 +42,10 @@ pub enum Cause {
     Untrusted,
     /// A VM was altered on its way between hosts.
     Tampered,
+    /// A dashboard has yet to be given its key.
+    Locked,
+    /// The cloud has no place for it.
+    NoRoom,
     /// A connection broke or timed out.
     Unreachable,
     Internal,

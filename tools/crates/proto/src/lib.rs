@@ -7,6 +7,7 @@
 //!                   Udom0 ---node::FromUdom0--> node agent <--admin-- sscadm
 //!                   Udom0 ---sd::Request------> an SD's agent ---checkpoint::FromSd--> Udom0
 //!                   domB ----sd::Request------> an MTSD's agent ---mtsd::Reading--> domB
+//! ssc ---tenant---> a dashboard ---front, tenant---> other hosts, as if it were ssc
 //! ```
 //!
 //! A stream carries one [`wire::Call`] and its reply, a `Result<T, Fault>`. Each request says what
@@ -17,11 +18,13 @@ pub mod administrators;
 pub mod alerts;
 pub mod bundle;
 pub mod checkpoint;
+pub mod dashboard;
 pub mod domb;
 pub mod dump;
 pub mod extents;
 mod fault;
 pub mod front;
+pub mod leases;
 pub mod migrate;
 pub mod mtsd;
 mod names;
@@ -31,6 +34,7 @@ pub mod save;
 pub mod sd;
 pub mod spec;
 pub mod tenant;
+pub mod transit;
 pub mod units;
 pub mod vtpm;
 pub mod wire;

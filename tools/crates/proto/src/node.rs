@@ -76,6 +76,9 @@ pub struct Admission {
     /// Another host still uses its volumes.
     #[serde(default)]
     pub arriving: bool,
+    /// For a Udom0.
+    #[serde(default)]
+    pub dashboard: bool,
 }
 
 /// The frontend that Sdom0 serves for a device: the VM's own, or that of the last SD on its way.
@@ -90,6 +93,7 @@ pub struct Frontend {
 pub enum File {
     Udom0Kernel,
     Udom0Ramdisk,
+    Dashboard,
     Grub,
     SdKernel,
     /// The initramfs that holds the SD agent.
@@ -166,6 +170,8 @@ pub enum Action {
     HostTrust,
     HostUnenrol,
     HostShutdown,
+    Drain,
+    Rebalance,
     MtsdOffer,
     MtsdRelease,
 }
@@ -189,6 +195,7 @@ impl From<&VmOp> for Action {
             VmOp::Save { .. } => Self::Save,
             VmOp::Restore { .. } => Self::Restore,
             VmOp::Migrate(_) => Self::Migrate,
+            VmOp::Transits(_) => Self::Service,
             VmOp::Logout => Self::Logout,
             VmOp::Mtsd(_) => Self::Mtsd,
         }

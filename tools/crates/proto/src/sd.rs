@@ -58,9 +58,10 @@ pub struct Pipe {
     #[serde(default)]
     pub domid: Option<DomId>,
     pub device: Device,
-    /// The backend that faces the VM, as `DOMID/NUMBER`.
-    pub inner: String,
-    /// The number of the frontend that faces Sdom0. A private network has none.
+    /// The backend that faces the VM, as `DOMID/NUMBER`. Where a transit starts there is none.
+    pub inner: Option<String>,
+    /// The number of the frontend that faces Sdom0. Where a private network or a transit ends
+    /// there is none.
     pub outer: Option<u32>,
     /// It differs each time that the backend is made.
     pub serial: u64,
@@ -68,6 +69,9 @@ pub struct Pipe {
     pub writable: bool,
     pub network: Option<Name>,
     pub address: Option<Ipv4Addr>,
+    /// In a transit's hub, its number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transit: Option<u32>,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

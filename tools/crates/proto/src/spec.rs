@@ -8,7 +8,7 @@ use ssc_crypto::{Digest, ImageKey, Nonce, Statement};
 use crate::domb::Role;
 use crate::save::SaveKey;
 use crate::units::format_size;
-use crate::{Cause, DomId, Fault, Mac, Name, TenantId, Vdev, vtpm};
+use crate::{Cause, DomId, Fault, Mac, Name, TenantId, Vdev, transit, vtpm};
 
 pub const MAX_KERNEL: u64 = 128 << 20;
 pub const MAX_RAMDISK: u64 = 1 << 30;
@@ -157,6 +157,23 @@ impl Spec {
         }
     }
 
+    pub fn stock(&self) -> Option<&Name> {
+        match &self.boot {
+            Boot::Service(Service::Stock(name)) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// The tenant's own images, which must be in the host's cache.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        let images = match &self.boot {
+            Boot::Kernel { kernel, ramdisk, .. } => [Some(kernel), ramdisk.as_ref()],
+            Boot::Service(Service::Own(image)) => [Some(image), None],
+            _ => [None, None],
+        };
+        images.into_iter().flatten()
+    }
+
     /// Checks every limit that the types do not.
     pub fn check(&self) -> Result<(), Fault> {
         let require = |holds: bool, cause, detail: String| {
@@ -197,7 +214,8 @@ impl Spec {
                     }
                     _ => (0, "a service's image has no disks or network interfaces of its own"),
                 };
-                let bare = self.disks.len() == disks && self.vifs.is_empty();
+                let vifs = usize::from(*service == Service::Stock(transit::image()));
+                let bare = self.disks.len() == disks && self.vifs.len() <= vifs;
                 require(bare, Cause::BadRequest, detail.into())?;
             }
             Boot::Kernel { kernel, ramdisk, cmdline } => {
@@ -279,4 +297,57 @@ pub struct Measurement {
 
 impl Statement for Measurement {
     const KIND: &'static str = "VM measurement v1";
+}
+
+impl Measurement {
+    pub fn differences(&self, spec: &Spec) -> Vec<&'static str> {
+        // Spelt out, so that a new field cannot go unchecked. The caller sees to those that are
+        // passed over.
+        let Measurement {
+            nonce: _,
+            tenant: _,
+            name: _,
+            domid: _,
+            role,
+            memory_mib,
+            vcpus,
+            grub,
+            agent,
+            stock,
+            kernel,
+            ramdisk,
+            cmdline,
+            disks,
+            vifs,
+            vtpm,
+            parkable,
+            restored: _,
+        } = self;
+        // domB knows the hashes of GRUB and of a service's parts from the attested release.
+        let [same_kernel, same_ramdisk, same_cmdline] = match &spec.boot {
+            Boot::Grub => [*grub, ramdisk.is_none(), cmdline.is_empty()],
+            Boot::Kernel { kernel: asked, ramdisk: asked_ramdisk, cmdline: asked_cmdline } => [
+                !grub && *kernel == asked.sha256,
+                *ramdisk == asked_ramdisk.as_ref().map(|image| image.sha256),
+                cmdline == asked_cmdline,
+            ],
+            Boot::Service(Service::Stock(_)) => [!grub, ramdisk.is_some(), true],
+            Boot::Service(Service::Own(image)) => [!grub, *ramdisk == Some(image.sha256), true],
+        };
+        let agreement = [
+            ("role", *role == spec.role),
+            ("memory", *memory_mib == spec.memory_mib),
+            ("vcpus", *vcpus == spec.vcpus),
+            ("agent", agent.is_some() == matches!(spec.boot, Boot::Service(_))),
+            ("stock image", stock.as_ref() == spec.stock()),
+            ("kernel", same_kernel),
+            ("ramdisk", same_ramdisk),
+            ("cmdline", same_cmdline),
+            ("disks", *disks == spec.disks),
+            ("vifs", *vifs == spec.vifs),
+            ("vtpm", vtpm.is_some() == spec.vtpm),
+            ("parkable", *parkable == spec.parking.is_some()),
+        ];
+        agreement.into_iter().filter(|(_, agrees)| !agrees).map(|(field, _)| field).collect()
+    }
 }

@@ -10,7 +10,7 @@ use crate::administrators::Administrators;
 use crate::domb::Role;
 use crate::save::SaveKey;
 use crate::sd::Parcel;
-use crate::spec::{Disk, Spec, Vif};
+use crate::spec::{Device, Disk, Spec, Vif};
 use crate::{Cause, DomId, Fault, Mac, Name, RequestId, Rights};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -61,6 +61,12 @@ pub enum Request {
     Connected {
         name: Name,
     },
+    /// Replies `()` once this SD is serving the device of a VM that may be on another host.
+    Serving {
+        sd: Name,
+        vm: Name,
+        device: Device,
+    },
     /// Passed to an SD's agent, as [`crate::sd::Request::Export`].
     Export {
         sd: Name,
@@ -87,6 +93,8 @@ pub enum Request {
     Vm(VmOp),
     /// Passed to Sdom0, whose answers are not to be trusted.
     Store(StoreOp),
+    /// Only a dashboard answers it.
+    Cloud(crate::dashboard::Op),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -164,6 +172,8 @@ pub enum VmOp {
     Migrate(crate::migrate::Op),
     /// About the operator's offers.
     Mtsd(crate::mtsd::Op),
+    /// These take the place of all that the tenant had on this host. Replies `()`.
+    Transits(Vec<crate::transit::Transit>),
 }
 
 pub const MAX_LOG: usize = 128 << 10;
@@ -213,6 +223,8 @@ pub enum State {
     /// A whole copy from another host, which waits to be claimed.
     Arriving,
     Stopping,
+    /// A dashboard cannot reach its host. It may be running.
+    Lost,
     Dead,
 }
 
@@ -242,6 +254,8 @@ pub enum Death {
     RestartLoop,
     RestartFailed(Fault),
     Evicted,
+    /// A dashboard has seen a quote from a later boot of its host.
+    HostFailed,
     /// With the token that lets it run on the other host.
     Migrated(Signed<crate::migrate::Verdict>),
 }
@@ -260,6 +274,8 @@ pub enum StoreOp {
     GetImage { name: Digest },
     /// Replies the `IpAddr` at which other hosts reach this one.
     Uplink,
+    /// Has these MAC addresses get these IP addresses next, if they are free. Replies `()`.
+    Prefer(Vec<Lease>),
     /// Replies `Vec<Volume>`.
     Volumes,
     /// Replies `()`.

@@ -16,7 +16,7 @@ impl Ledger {
         let Admission { domid, tenant, .. } = admission;
         let segment = self.config.tenant(tenant)?.segment.clone();
         if self.domain(domid).is_some() {
-            return Err(Fault::new(Cause::WrongState, format!("domain {domid} is admitted twice")));
+            return Err(Fault::new(Cause::WrongState, "the domain is admitted twice"));
         }
         if admission.role != Role::Udom0 {
             self.config.host()?;
@@ -41,11 +41,17 @@ impl Ledger {
         if vifs.is_empty() {
             return Ok(Vec::new());
         }
-        let segment = &self.config.tenant(*tenant)?.segment;
+        let range = self.config.tenant(*tenant)?.segment.range;
         let active: Vec<_> = self.domains_of(*tenant).flat_map(|vm| &vm.leases).copied().collect();
-        let leases = self.history.assign(*tenant, segment, &active, vifs)?;
+        let leases =
+            self.history.tenants.entry(*tenant).or_default().assign(range, &active, vifs)?;
         self.save_history();
         Ok(leases)
+    }
+
+    pub fn prefer(&mut self, tenant: TenantId, leases: &[Lease]) {
+        self.history.tenants.entry(tenant).or_default().note(leases);
+        self.save_history();
     }
 
     /// The history is a convenience, so a full disk does not stop a VM over it.

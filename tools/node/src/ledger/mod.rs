@@ -19,14 +19,18 @@ use ssc_proto::tenant::Lease;
 use ssc_proto::{DomId, Name, TenantId};
 
 use crate::config::{Config, Segment};
-use crate::leases::History;
 use crate::loopdev::Loop;
 use crate::storage::{Lock, Transfer};
 use crate::stored;
 
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Histories {
+    tenants: BTreeMap<TenantId, ssc_proto::leases::History>,
+}
+
 pub struct Ledger {
     config: Config,
-    history: History,
+    history: Histories,
     running: Running,
     /// Imports, exports and uploads under way. They end with the agent, so they are not saved.
     pub transfers: Vec<Transfer>,

@@ -88,7 +88,7 @@ impl Ledger {
             return Err(Fault::new(Cause::InUse, detail));
         }
         self.change_config(|config| drop(config.tenants.remove(&id)))?;
-        self.history.forget(id);
+        self.history.tenants.remove(&id);
         self.save_history();
         Ok(())
     }

@@ -81,6 +81,7 @@ pub fn vm(key: PublicKey, domid: u16, volumes: &[(&str, bool)]) -> Admission {
         tenant: (&key).into(),
         role: Role::UdomU,
         arriving: false,
+        dashboard: false,
         agreements: Vec::new(),
         memory_mib: 256,
         vcpus: 2,

@@ -37,7 +37,7 @@ impl Dnsmasq {
             .args(["--leasefile-ro", "--dhcp-authoritative", "--no-ping"])
             .args(["--dhcp-ignore-clid", "--dhcp-ignore-names"])
             .arg(format!("--dhcp-range={network},static,{netmask},{LEASE_TIME}"))
-            .arg(format!("--dhcp-lease-max={}", segment.addresses().size_hint().0))
+            .arg(format!("--dhcp-lease-max={}", segment.range.hosts().size_hint().0))
             .arg(format!("--dhcp-hostsfile={}", hosts_file.display()))
             .stdin(Stdio::null())
             .stdout(Stdio::null())

@@ -45,6 +45,8 @@ pub struct Plan {
     /// A removed tenant has no entry, so its VMs keep the limit that they had.
     rates: BTreeMap<TenantId, Option<u64>>,
     ports: Vec<Port>,
+    /// In a cloud, the rest of a tenant's range may be on other hosts.
+    in_cloud: bool,
 }
 
 struct Port {
@@ -55,7 +57,7 @@ struct Port {
 
 impl Plan {
     /// None before `host init`.
-    pub fn of(ledger: &Ledger) -> Option<Self> {
+    pub fn of(ledger: &Ledger, in_cloud: bool) -> Option<Self> {
         Some(Self {
             uplink: ledger.config().host.as_ref()?.uplink.clone(),
             segments: ledger.segments(),
@@ -63,6 +65,7 @@ impl Plan {
                 .map(|(id, tenant)| (*id, tenant.net_bits_per_second))
                 .collect(),
             ports: ledger.domains().iter().flat_map(ports).collect(),
+            in_cloud,
         })
     }
 
@@ -134,6 +137,13 @@ impl Network {
             batch.push(format!("link set dev {name} master {bridge} up"));
             batch.push(format!("neighbour replace proxy {} dev {uplink}", lease.ip));
         }
+        if plan.in_cloud {
+            let own = plan.leases(tenant).into_iter().map(|lease| lease.ip);
+            batch.extend(own.map(|ip| format!("route replace {ip} dev {bridge}")));
+            batch.extend(halves(segment).map(|half| format!("route replace {half} dev {uplink}")));
+            sysctl(&format!("ipv4/conf/{bridge}/proxy_arp"), 1)?;
+            sysctl(&format!("ipv4/neigh/{bridge}/proxy_delay"), 0)?;
+        }
         // The address may have been another MAC's a moment ago.
         batch.push(format!("neighbour flush dev {bridge}"));
         ip(&batch)?;
@@ -142,7 +152,7 @@ impl Network {
         sysctl(&format!("ipv4/conf/{bridge}/forwarding"), 1)?;
         sysctl(&format!("ipv4/conf/{uplink}/forwarding"), 1)?;
         sysctl(&format!("ipv4/neigh/{uplink}/proxy_delay"), 0)?;
-        if domain.admission.arriving {
+        if domain.admission.arriving || plan.in_cloud {
             domain.leases.iter().for_each(|lease| neighbours::announce(uplink, lease.ip));
         }
         self.serve(plan, tenant)
@@ -164,9 +174,15 @@ impl Network {
         filter::install(plan)?;
         if exists(&plan.uplink) {
             // Adding first lets the deletion succeed for a domain that was never connected.
-            let withdraw = |lease: &Lease| {
-                ["replace", "delete"]
-                    .map(|verb| format!("neighbour {verb} proxy {} dev {}", lease.ip, plan.uplink))
+            let (uplink, active) = (&plan.uplink, plan.leases(domain.admission.tenant));
+            let withdraw = |Lease { ip, .. }: &Lease| {
+                let mut batch = ["replace", "delete"]
+                    .map(|verb| format!("neighbour {verb} proxy {ip} dev {uplink}"))
+                    .to_vec();
+                if active.iter().all(|lease| lease.ip != *ip) {
+                    batch.extend(unroute(ip));
+                }
+                batch
             };
             ip(&domain.leases.iter().flat_map(withdraw).collect::<Vec<_>>())?;
         }
@@ -178,7 +194,8 @@ impl Network {
     pub fn dismantle(&mut self, plan: &Plan, tenant: TenantId, old: &Segment) -> io::Result<()> {
         self.servers.remove(&tenant);
         if is_bridge_of(tenant, &old.bridge) {
-            ip(&[format!("link delete dev {}", old.bridge)])?;
+            let routes = halves(old).flat_map(unroute);
+            ip(&routes.chain([format!("link delete dev {}", old.bridge)]).collect::<Vec<_>>())?;
             filter::install(plan)?;
         }
         rate::remove_queue(tenant)
@@ -223,6 +240,16 @@ impl Network {
         }
         Ok(())
     }
+}
+
+/// Routes to these come before the bridge's own route to the whole range.
+fn halves(Segment { range, .. }: &Segment) -> impl Iterator<Item = ipnet::Ipv4Net> + use<> {
+    range.subnets(range.prefix_len() + 1).into_iter().flatten()
+}
+
+/// It succeeds whether or not there is such a route.
+fn unroute(to: impl std::fmt::Display) -> [String; 2] {
+    ["replace", "delete"].map(|verb| format!("route {verb} unreachable {to}"))
 }
 
 /// Makes the uplink if it is missing. One that exists is the operator's, and is left as it is.

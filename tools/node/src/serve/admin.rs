@@ -67,7 +67,7 @@ fn describe(ledger: &Ledger, request: RequestId, op: &Request) -> Option<Attempt
     let named = |name| ledger.config().named(name).ok();
     match op {
         Request::Info | Request::List | Request::Tenants | Request::Events { .. } => None,
-        Request::Sample | Request::Shares { .. } | Request::Hosts => None,
+        Request::Sample | Request::Shares { .. } | Request::Hosts | Request::Cloud(_) => None,
         Request::Park { .. } | Request::Resume { .. } => None,
         Request::Mtsd(MtsdOp::List | MtsdOp::Report { .. }) => None,
         Request::Mtsd(MtsdOp::Offer { tenant, .. }) => on_tenant(Action::MtsdOffer, named(tenant)),
@@ -141,7 +141,11 @@ fn perform(agent: &Agent, id: RequestId, request: Request, stream: &mut UnixStre
             done(agent.join(&wire::read_frame(stream, Invitation::MAX_BYTES)?))
         }
         Request::Leave => done(agent.leave()),
-        Request::Hosts => value(agent.hosts()?),
+        Request::Hosts => agent.ask_controller(&ssc_cloud::Request::Hosts).map(Some),
+        Request::Cloud(request) => {
+            let request = serde_json::from_value(request).map_err(std::io::Error::from)?;
+            agent.ask_controller(&request).map(Some)
+        }
         Request::Unenrol => done(agent.attester.unenrol().map_err(attestation_fault)),
         Request::Trust => {
             wire::reply(stream, &())?;

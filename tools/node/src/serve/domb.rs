@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::io::{self, BufReader, Read, Write};
-use std::net::{IpAddr, TcpStream};
+use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ssc_crypto::Nonce;
+use ssc_proto::domb::Role;
 use ssc_proto::node::{File, FromDomb};
 use ssc_proto::wire::{self, Call};
 use ssc_proto::{Cause, Fault, RequestId, front};
@@ -24,6 +25,9 @@ const DIAL_TIME: Duration = Duration::from_secs(30);
 pub fn answer(agent: &Arc<Agent>, mut stream: UnixStream) {
     let Some(Call { id, op, .. }) = accept(&mut stream, wire::MAX_MESSAGE) else { return };
     let outcome = match op {
+        FromDomb::Admit(admission) if admission.role != Role::Udom0 && agent.has_dashboards() => {
+            Err(Fault::new(Cause::WrongState, "this host runs only dashboards: log in again"))
+        }
         FromDomb::Admit(admission) => {
             let agreed = lock(&agent.offers).check(&admission);
             agreed.and_then(|()| lock(&agent.ledger).admit(admission)).and_then(value)
@@ -64,6 +68,7 @@ fn open(agent: &Agent, file: File) -> Result<fs::File, Fault> {
     let path = Path::new(RELEASE).join(match file {
         File::Udom0Kernel => "udom0-vmlinuz".into(),
         File::Udom0Ramdisk => "udom0-initrd".into(),
+        File::Dashboard => "dashboard-initrd".into(),
         File::Grub => "grub-pvh.elf".into(),
         File::SdKernel => "service-vmlinuz".into(),
         File::SdAgent => "sd-agent".into(),
@@ -81,12 +86,8 @@ fn open(agent: &Agent, file: File) -> Result<fs::File, Fault> {
 
 /// A tenant chooses the address, but not the port or what is said first.
 fn dial(id: RequestId, address: IpAddr, passage: Nonce, domb: &mut UnixStream) -> Outcome {
-    let unreachable = |error| {
-        Fault::new(Cause::Unreachable, format!("this host cannot reach {address}: {error}"))
-    };
-    let mut peer = TcpStream::connect_timeout(&(address, front::PORT).into(), DIAL_TIME)
-        .map_err(unreachable)?;
-    super::front::tune(&peer).and_then(|()| peer.set_read_timeout(Some(DIAL_TIME)))?;
+    let mut peer = super::front::dial(address, DIAL_TIME)?;
+    peer.set_read_timeout(Some(DIAL_TIME))?;
     // Whatever else listens there must not speak to the tenant.
     wire::call::<()>(&mut peer, id, &front::Request::Peer { passage }).map_err(|fault| {
         Fault::new(

@@ -8,8 +8,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::net::sockopt;
+use ssc_cloud::dashboard::FROM_TENANT;
 use ssc_proto::domb::FromNode;
-use ssc_proto::front::Request;
+use ssc_proto::front::{PORT, Request};
 use ssc_proto::node::Action;
 use ssc_proto::wire::{self, Call};
 use ssc_proto::{Cause, Fault, RequestId, TenantId};
@@ -86,6 +87,7 @@ impl Front {
             Request::Quote { .. } => (Action::Quote, None),
             Request::Peer { .. } => (Action::Migrate, None),
             Request::Enrol(_) => (Action::Enrol, None),
+            Request::Errand(_) => (Action::Drain, None),
             Request::Challenge { tenant } => (Action::Login, Some(*tenant)),
             Request::Open { tenant, .. } => (Action::Login, Some(tenant.into())),
             Request::Relay { tenant } => (Action::Relay, Some(*tenant)),
@@ -132,8 +134,14 @@ impl Front {
                 value(agent.attester.enrol(step).map_err(attestation_fault)?)
             }
             Request::Challenge { tenant } => pass_on(tenant, FromNode::Challenge { tenant }),
-            Request::Open { tenant, administrator, ticket } => {
-                pass_on((&tenant).into(), FromNode::Open { tenant, administrator, ticket })
+            Request::Open { tenant, administrator, ticket, mandate } => {
+                let dashboard = agent.has_dashboards();
+                let open = FromNode::Open { tenant, administrator, ticket, mandate, dashboard };
+                pass_on((&tenant).into(), open)
+            }
+            Request::Errand(warrant) => {
+                *relay = Some((agent.send_on_errand(id, warrant)?, None));
+                value(())
             }
             Request::Peer { passage } => {
                 let (_any, mut domb) =
@@ -154,7 +162,7 @@ impl Front {
                     );
                     Fault::new(Cause::OverLimit, detail)
                 })?;
-                *relay = Some((agent.open_udom0(tenant)?, Some(slots)));
+                *relay = Some((agent.open_udom0(tenant, FROM_TENANT)?, Some(slots)));
                 value(())
             }
         }
@@ -165,7 +173,15 @@ fn busy() -> Fault {
     Fault::new(Cause::OverLimit, "the host has too many callers; try again in a moment")
 }
 
-pub(super) fn tune(stream: &TcpStream) -> io::Result<()> {
+/// Another host's front port.
+pub(super) fn dial(address: IpAddr, patience: Duration) -> Result<TcpStream, Fault> {
+    let peer = TcpStream::connect_timeout(&(address, PORT).into(), patience);
+    peer.and_then(|peer| tune(&peer).map(|()| peer)).map_err(|error| {
+        Fault::new(Cause::Unreachable, format!("this host cannot reach {address}: {error}"))
+    })
+}
+
+fn tune(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     stream.set_write_timeout(Some(PATIENCE))?;
     sockopt::set_socket_keepalive(stream, true)?;

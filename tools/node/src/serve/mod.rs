@@ -1,6 +1,7 @@
-//! The agent's four kinds of caller. Each stream carries one request.
+//! The agent's five kinds of caller. Each stream carries one request.
 
 pub mod admin;
+pub mod dashboard;
 pub mod domb;
 pub mod front;
 mod mtsd;

@@ -22,18 +22,25 @@ pub fn answer(agent: &Agent, tenant: TenantId, mut stream: UnixStream) {
     let Some(Call { id, op, .. }) = accept(&mut stream, MAX_REQUEST) else { return };
     let outcome = match op {
         FromUdom0::Record(event) => done(take_report(agent, tenant, id, event)),
-        FromUdom0::Store(op) => {
-            let action = action(&op);
-            let turn = Some(agent.storage_turns.take(tenant));
-            let outcome = store(agent, tenant, op, InTurn { stream: &mut stream, turn });
-            // An image that was cached already is the only request to end in `false`.
-            if outcome != value(false) {
-                record(agent, tenant, id, Event { action, domid: None, cause: cause(&outcome) });
-            }
-            outcome
-        }
+        FromUdom0::Store(op) => store_and_record(agent, tenant, id, op, &mut stream),
     };
     finish(&mut stream, outcome);
+}
+
+pub(super) fn store_and_record(
+    agent: &Agent,
+    tenant: TenantId,
+    id: RequestId,
+    op: StoreOp,
+    stream: &mut UnixStream,
+) -> Outcome {
+    let (action, turn) = (action(&op), Some(agent.storage_turns.take(tenant)));
+    let outcome = store(agent, tenant, op, InTurn { stream, turn });
+    // An image that was cached already is the only request to end in `false`.
+    if outcome != value(false) {
+        record(agent, tenant, id, Event { action, domid: None, cause: cause(&outcome) });
+    }
+    outcome
 }
 
 fn store(agent: &Agent, tenant: TenantId, op: StoreOp, mut stream: InTurn) -> Outcome {
@@ -48,6 +55,10 @@ fn store(agent: &Agent, tenant: TenantId, op: StoreOp, mut stream: InTurn) -> Ou
         StoreOp::Uplink => {
             let uplink = lock(&agent.ledger).config().host()?.uplink.clone();
             value(network::own_address(&uplink)?)
+        }
+        StoreOp::Prefer(leases) => {
+            lock(&agent.ledger).prefer(tenant, &leases);
+            value(())
         }
         StoreOp::Volumes => value(shelf.volumes()?),
         StoreOp::Create { name, size } => done(shelf.create(&name, size)),
@@ -94,7 +105,7 @@ impl Write for InTurn<'_> {
 
 fn action(op: &StoreOp) -> Action {
     match op {
-        StoreOp::Account | StoreOp::Audit => Action::Account,
+        StoreOp::Account | StoreOp::Audit | StoreOp::Prefer(_) => Action::Account,
         StoreOp::PutImage { .. } => Action::Upload,
         StoreOp::GetImage { .. } | StoreOp::Uplink => Action::Migrate,
         StoreOp::Volumes => Action::VolumeList,

@@ -6,9 +6,11 @@
 //! STORAGE/TENANTID/volumes/NAME    raw and sparse
 //! STORAGE/TENANTID/images/NAME     encrypted by the tenant; modified when last used
 //! STORAGE/TENANTID/checkpoints/PIECE
+//! STORAGE/TENANTID/dashboard/books encrypted by the tenant's dashboard
 //! ```
 
 mod access;
+mod books;
 mod checkpoints;
 mod claims;
 mod images;
@@ -86,6 +88,7 @@ pub struct Folder {
     volumes: PathBuf,
     images: PathBuf,
     checkpoints: PathBuf,
+    books: PathBuf,
 }
 
 impl Ledger {
@@ -96,9 +99,9 @@ impl Ledger {
             return Err(Fault::new(Cause::HostNotReady, detail));
         }
         let own = root.join(tenant.to_string());
-        let [volumes, images, checkpoints] =
-            ["volumes", "images", "checkpoints"].map(|name| own.join(name));
-        Ok(Folder { incoming: root.join(INCOMING), volumes, images, checkpoints })
+        let [volumes, images, checkpoints, books] =
+            ["volumes", "images", "checkpoints", "dashboard/books"].map(|name| own.join(name));
+        Ok(Folder { incoming: root.join(INCOMING), volumes, images, checkpoints, books })
     }
 }
 

@@ -39,7 +39,7 @@ impl Agent {
         mut work: impl FnMut(&Path, bool) -> io::Result<T>,
     ) -> Result<Vec<T>, Fault> {
         let ledger = lock(&self.ledger);
-        let absent = || Fault::new(Cause::WrongState, format!("domain {domid} was not admitted"));
+        let absent = || Fault::new(Cause::WrongState, "the domain was not admitted");
         let admission = ledger.domain(domid).ok_or_else(absent)?.admission.clone();
         let folder = ledger.folder(admission.tenant)?;
         drop(ledger);

@@ -58,6 +58,9 @@ pub enum Command {
         /// Log in as an administrator of the tenant that has this public key (or key file)
         #[arg(long, value_name = "KEY")]
         tenant: Option<String>,
+        /// Let a dashboard start from older books than you last saw; VMs may be missing from them
+        #[arg(long)]
+        accept_rollback: bool,
     },
     /// Forget the login; your VMs keep running
     #[command(after_help = example("logout"))]
@@ -148,7 +151,13 @@ pub enum Command {
     Reboot(Target),
     /// End a VM at once, or forget a dead one; its volumes stay
     #[command(after_help = example("destroy web"))]
-    Destroy(Target),
+    Destroy {
+        #[command(flatten)]
+        target: Target,
+        /// Give up a VM that is lost; be sure that it is not running
+        #[arg(long)]
+        force: bool,
+    },
     /// Show each VM's use of CPU and memory; a terminal is refreshed until Ctrl-C
     #[command(after_help = example("top"))]
     Top(Style),

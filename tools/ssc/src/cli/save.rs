@@ -84,8 +84,8 @@ pub struct Restore {
 pub struct Migrate {
     #[command(flatten)]
     pub target: Target,
-    /// The other host, as for `ssc login`
-    pub address: String,
+    /// The other host, as for `ssc login`; in a cloud, leave it out
+    pub address: Option<String>,
     /// Refuse a guest whose last copy of memory would take longer than this
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
     pub max_pause: Duration,

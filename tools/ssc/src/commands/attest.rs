@@ -49,6 +49,9 @@ pub fn attest(
     if style.json {
         let (host, udom0_key) = (session.host, session.tls_key);
         let mut object = json!({ "host": host, "udom0_key": udom0_key, "vm": measurement });
+        if session.dashboard.is_some() {
+            object["dashboard"] = true.into();
+        }
         if let Some((vm, _)) = with_vtpm {
             object["vm"]["vtpm"]["pcrs"] = json!(first_pcrs(vm));
         }
@@ -83,7 +86,7 @@ pub fn authentic(
     name: &Name,
     nonce: Nonce,
 ) -> Result<Measurement, Failure> {
-    let why = match signed.verify(&udom0.session.host.domb_key) {
+    let why = match signed.verify(&udom0.session.notary()) {
         Err(error) => error.to_string(),
         Ok(stale) if stale.nonce != nonce => "the VM's measurement is replayed".into(),
         Ok(other) if other.tenant != udom0.tenant() || other.name != *name => {

@@ -46,7 +46,7 @@ pub fn is_program(file: &Path) -> bool {
 }
 
 fn check_program(file: &Path, style: Style) -> Result<()> {
-    let Deployment { plans, grants } = deployment(file)?;
+    let Deployment { plans, grants, .. } = deployment(file)?;
     if style.json {
         return output::json(
             &json!({ "vms": plans.iter().map(describe).collect::<Vec<_>>(), "grants": grants }),

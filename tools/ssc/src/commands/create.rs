@@ -5,19 +5,20 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use ssc_crypto::{Nonce, Signed};
+use ssc_proto::dashboard::Wish;
 use ssc_proto::domb::Role;
-use ssc_proto::spec::{self, Boot, Device, Measurement, Service, Spec};
+use ssc_proto::spec::{self, Device, Measurement, Spec};
 use ssc_proto::tenant::{Request, StoreOp, Vm, VmOp};
 use ssc_proto::{Cause, DomId, Name, checkpoint, wire};
 use ssc_xlcfg::{Serves, Stock};
 
 use super::{attest, disks, vm, vtpm};
 use crate::failure::Failure;
-use crate::furnish;
 use crate::host::{Udom0, broken_upload};
 use crate::local::plan::{BootImage, Plan};
 use crate::local::routes::{self, SWITCH};
 use crate::output::{self, notice};
+use crate::{cloud, furnish};
 
 pub fn create(udom0: &Udom0, plan: &Plan, paused: bool) -> Result<()> {
     let (name, vms) = (&plan.config.name, udom0.live_vms()?);
@@ -37,6 +38,7 @@ pub fn create(udom0: &Udom0, plan: &Plan, paused: bool) -> Result<()> {
     if lacks_switch(&request(udom0, plan, &vms), &vms) {
         create(udom0, &switch()?, false)?;
     }
+    let _places = cloud::reserve(udom0, || Wish::of([&request(udom0, plan, &vms)], &[]))?;
     let mut uploaded = Vec::new();
     let domid = prepare(udom0, plan, &mut uploaded).inspect_err(|_| {
         for volume in &uploaded {
@@ -176,7 +178,7 @@ pub fn confirm(
     let name = &spec.name;
     let other_origin = |built: &Measurement| (built.restored != restored).then_some("save");
     let checked = attest::authentic(udom0, signed, name, nonce).and_then(
-        |built| match &differences(spec, &built)
+        |built| match &built.differences(spec)
             .into_iter()
             .chain(other_origin(&built))
             .collect::<Vec<_>>()[..]
@@ -203,59 +205,4 @@ pub fn or_destroy<T>(udom0: &Udom0, name: &Name, fate: &str, outcome: Result<T>)
         Ok(()) => format!("{name} {fate}"),
         Err(_) => format!("{name} was not started, and still needs `ssc destroy {name}`"),
     })
-}
-
-pub fn differences(spec: &Spec, built: &Measurement) -> Vec<&'static str> {
-    // Spelt out, so that a new field cannot go unchecked. `authentic` has seen to the first three,
-    // and `confirm` sees to the last.
-    let Measurement {
-        nonce: _,
-        tenant: _,
-        name: _,
-        domid: _,
-        role,
-        memory_mib,
-        vcpus,
-        grub,
-        agent,
-        stock,
-        kernel,
-        ramdisk,
-        cmdline,
-        disks,
-        vifs,
-        vtpm,
-        parkable,
-        restored: _,
-    } = built;
-    // domB knows the hashes of GRUB and of a service's parts from the attested release.
-    let [same_kernel, same_ramdisk, same_cmdline] = match &spec.boot {
-        Boot::Grub => [*grub, ramdisk.is_none(), cmdline.is_empty()],
-        Boot::Kernel { kernel: asked, ramdisk: asked_ramdisk, cmdline: asked_cmdline } => [
-            !grub && *kernel == asked.sha256,
-            *ramdisk == asked_ramdisk.as_ref().map(|image| image.sha256),
-            cmdline == asked_cmdline,
-        ],
-        Boot::Service(Service::Stock(_)) => [!grub, ramdisk.is_some(), true],
-        Boot::Service(Service::Own(image)) => [!grub, *ramdisk == Some(image.sha256), true],
-    };
-    let asked_stock = match &spec.boot {
-        Boot::Service(Service::Stock(name)) => Some(name),
-        _ => None,
-    };
-    let agreement = [
-        ("role", *role == spec.role),
-        ("memory", *memory_mib == spec.memory_mib),
-        ("vcpus", *vcpus == spec.vcpus),
-        ("agent", agent.is_some() == matches!(spec.boot, Boot::Service(_))),
-        ("stock image", stock.as_ref() == asked_stock),
-        ("kernel", same_kernel),
-        ("ramdisk", same_ramdisk),
-        ("cmdline", same_cmdline),
-        ("disks", *disks == spec.disks),
-        ("vifs", *vifs == spec.vifs),
-        ("vtpm", vtpm.is_some() == spec.vtpm),
-        ("parkable", *parkable == spec.parking.is_some()),
-    ];
-    agreement.into_iter().filter(|(_, agrees)| !agrees).map(|(field, _)| field).collect()
 }

@@ -81,7 +81,8 @@ pub fn info(udom0: &Udom0, style: Style) -> Result<()> {
         Some(limit) => format!("{} of {}", show(used), show(limit)),
         None => format!("{}, with no quota", show(used)),
     };
-    field("Host", format_args!("{} at {address}, of provider {}", host.host, host.provider))?;
+    let what = if udom0.session.dashboard.is_some() { "Dashboard" } else { "Host" };
+    field(what, format_args!("{} at {address}, of provider {}", host.host, host.provider))?;
     field("Release", &host.release)?;
     field("Tenant", format_args!("{}, key {key}", account.name))?;
     if let Some(own) = administrator {

@@ -5,9 +5,9 @@
 
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use ssc_attest::{AttestedHost, Evidence, Refusal, Trust};
-use ssc_crypto::{Nonce, PublicKey, SecretKey, Signed};
+use ssc_crypto::{Digest, Nonce, PublicKey, SecretKey, Signed};
 use ssc_proto::administrators::Administrators;
 use ssc_proto::front::{Request, Ticket, Udom0Report};
 use ssc_proto::tenant::{self, VmOp};
@@ -19,12 +19,17 @@ use crate::home::{Home, Logins, Session};
 use crate::host::{Udom0, ask};
 use crate::local::roster::names;
 use crate::output::{field, say, warning};
-use crate::{encrypted, furnish};
+use crate::{cloud, encrypted, furnish};
 
 const NOT_LISTED: &str = "The tenant must have run `ssc admin add` with your key, and must itself \
     have logged in since the host booted.";
 
-pub fn login(home: &Home, address: Option<&str>, tenant: Option<&str>) -> Result<()> {
+pub fn login(
+    home: &Home,
+    address: Option<&str>,
+    tenant: Option<&str>,
+    accept_rollback: bool,
+) -> Result<()> {
     let default = std::env::var("SSC_ADDRESS").ok().filter(|address| !address.is_empty());
     let address = address.or(default.as_deref());
     let tenant = match (tenant, address) {
@@ -33,7 +38,7 @@ pub fn login(home: &Home, address: Option<&str>, tenant: Option<&str>) -> Result
         (None, Some(_)) => None,
     };
     let address = home.address(address)?.context("no host is named: run `ssc login ADDRESS`")?;
-    let (udom0, administrators) = match establish(home, &address, tenant) {
+    let (udom0, administrators) = match establish(home, &address, tenant, accept_rollback) {
         Ok(established) => established,
         Err(error) => {
             home.forget_session(&address)?;
@@ -60,8 +65,10 @@ pub fn login(home: &Home, address: Option<&str>, tenant: Option<&str>) -> Result
 
 /// Logs in again as before. Another host at the same address is not given this one's work.
 pub fn renew(old: &Udom0) -> Result<Udom0> {
-    let (new, _) = establish(&old.home, &old.address, old.session.tenant)?;
-    if new.site() != old.site() {
+    let (new, _) = establish(&old.home, &old.address, old.session.tenant, false)?;
+    if new.site() != old.site()
+        || new.session.dashboard.is_some() != old.session.dashboard.is_some()
+    {
         let text = format!("{} is now the host {}", old.address, new.session.host.host);
         bail!(Failure::distrust(text));
     }
@@ -70,7 +77,9 @@ pub fn renew(old: &Udom0) -> Result<Udom0> {
 
 /// Logs in to another host, to which no other command goes unasked.
 pub fn enter(home: &Home, address: &str, tenant: Option<PublicKey>) -> Result<Udom0> {
-    adopt(establish(home, address, tenant)?.0)
+    let (new, _) = establish(home, address, tenant, false)?;
+    ensure!(new.session.dashboard.is_none(), "{address} is a dashboard's host, and runs no VMs");
+    adopt(new)
 }
 
 fn adopt(new: Udom0) -> Result<Udom0> {
@@ -83,13 +92,21 @@ fn adopt(new: Udom0) -> Result<Udom0> {
 pub fn show(session: &Session) -> Result<()> {
     say(&session.host)?;
     let whose = if session.tenant.is_some() { "the tenant's" } else { "your" };
-    field("Udom0", format_args!("TLS key {}, attested by domB for {whose} key", session.tls_key))
+    let (key, is_cloud) = (session.tls_key, session.dashboard.is_some());
+    let what = if is_cloud { "Dashboard" } else { "Udom0" };
+    field(what, format_args!("TLS key {key}, attested by domB for {whose} key"))?;
+    if is_cloud {
+        field("Cloud", "the dashboard attests each host before it runs a VM there")
+    } else {
+        Ok(())
+    }
 }
 
 fn establish(
     home: &Home,
     address: &str,
     tenant: Option<PublicKey>,
+    accept_rollback: bool,
 ) -> Result<(Udom0, Administrators)> {
     let key = home.key()?;
     let host = attest_host(home, address)?;
@@ -99,9 +116,15 @@ fn establish(
             Some(Cause::BadSignature) if tenant.is_some() => failure.with_advice(NOT_LISTED),
             _ => failure,
         })?;
-    let session = Session { host, tls_key: report.tls_key, tenant };
-    let udom0 = Udom0 { home: home.clone(), address: address.into(), session, key };
+    let dashboard = report.dashboard.then_some(Digest([0; 32]));
+    let session = Session { host, tls_key: report.tls_key, tenant, dashboard };
+    let mut udom0 = Udom0 { home: home.clone(), address: address.into(), session, key };
     let administrators = admin::synchronise(home, &udom0)?;
+    if report.dashboard {
+        cloud::unlock(&mut udom0, accept_rollback)?;
+    } else {
+        cloud::check_never_was(&udom0, accept_rollback)?;
+    }
     Ok((udom0, administrators))
 }
 
@@ -124,31 +147,25 @@ fn open_udom0(
     let (tenant, nonce) = (on_behalf_of.unwrap_or(key.public()), Nonce::fresh());
     let administrator = on_behalf_of.map(|_| key.public());
     let challenge = ask(address, &Request::Challenge { tenant: TenantId::from(&tenant) })?;
-    let ticket = Signed::new(&Ticket { domb: host.domb_key, challenge, nonce }, key);
-    let report: Signed<Udom0Report> =
-        ask(address, &Request::Open { tenant, administrator, ticket })?;
-
-    let refuse =
-        |why: String| Failure::distrust(format!("{why}\nDo not use this host; tell the provider."));
-    let report = (report.verify(&host.domb_key))
-        .map_err(|error| refuse(format!("{error}, which is the attested domB's")))?;
-    if report.nonce != nonce {
-        return Err(refuse("domB's report on Udom0 is replayed: it has another nonce".into()));
-    }
-    if report.tenant != tenant {
-        return Err(refuse(format!("the Udom0 belongs to another key, {}", report.tenant)));
-    }
-    Ok(report)
+    let asked = Ticket { domb: host.domb_key, challenge, nonce };
+    let ticket = Signed::new(&asked, key);
+    let report = ask(address, &Request::Open { tenant, administrator, ticket, mandate: None })?;
+    (asked.honoured(&report, tenant)).map_err(|why| {
+        Failure::distrust(format!("{why}\nDo not use this host; tell the provider."))
+    })
 }
 
 pub fn logout(home: &Home, host: Option<&str>) -> Result<()> {
     let udom0 = Udom0::resume(home, host)?;
     let address = &udom0.address;
-    if let Err(error) = encrypted::record(&udom0) {
+    if let Err(error) = encrypted::record(&udom0).and_then(|_| cloud::record(&udom0)) {
         warning(format_args!("{error:#}"));
     }
     home.forget_session(address)?;
     let remains = match udom0.call(tenant::Request::Vm(VmOp::Logout)) {
+        Ok(true) if udom0.session.dashboard.is_some() => {
+            "Your dashboard has stopped, as no VM is running."
+        }
         Ok(true) => "Your Udom0 has stopped, as no VM is running.",
         Ok(false) => "Your VMs keep running.",
         Err(Failure { cause: Some(Cause::NoUdom0), .. }) => "Your Udom0 had stopped already.",

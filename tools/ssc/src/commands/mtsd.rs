@@ -9,10 +9,13 @@ use ssc_attest::Trust;
 use ssc_attest::file::Version;
 use ssc_attest::report::{Certified, Seen, Verified};
 use ssc_crypto::{Digest, Nonce, Signed};
-use ssc_proto::mtsd::{Act, Consent, Details, Image, MAX_DATABASE, Offer, Op, Stage, Standing};
+use ssc_proto::mtsd::{
+    Act, Consent, Details, Image, MAX_DATABASE, Offer, Op, Report, Stage, Standing,
+};
 use ssc_proto::tenant::{Request, VmOp};
 use ssc_proto::{Cause, front, wire};
 
+use super::attest;
 use crate::cli::{MtsdCommand, Style};
 use crate::failure::Failure;
 use crate::home::{Home, Stored};
@@ -99,7 +102,7 @@ fn database(udom0: &Udom0, image: Image, file: &Path) -> Result<()> {
 }
 
 fn consent(udom0: &Udom0, offer: &Offer, act: Act) -> Result<Stage, Failure> {
-    let consent = Consent { domb: udom0.session.host.domb_key, offer: offer.id(), act };
+    let consent = Consent { domb: udom0.session.notary(), offer: offer.id(), act };
     let (signer, consent) = (udom0.key.public(), Signed::new(&consent, &udom0.key));
     udom0.call(request(Op::Consent { signer, consent }))
 }
@@ -119,7 +122,9 @@ fn accept(udom0: &Udom0, image: Image) -> Result<()> {
     consent(udom0, &standing.offer, Act::Accept)
         .with_context(|| format!("cannot start mtsd:{image}"))?;
     shown(udom0).store(&name, None)?;
-    say(format_args!("mtsd:{image} is running. Only you and the operator together can release it."))
+    let state =
+        if udom0.session.dashboard.is_some() { "runs wherever your VMs do" } else { "is running" };
+    say(format_args!("mtsd:{image} {state}. Only you and the operator together can release it."))
 }
 
 fn release(udom0: &Udom0, image: Image) -> Result<()> {
@@ -134,11 +139,23 @@ fn authenticate(home: &Home, certified: &Certified) -> Result<Verified> {
 }
 
 fn report(udom0: &Udom0, image: Image, file: Option<&Path>, style: Style) -> Result<()> {
+    let is_cloud = udom0.session.dashboard.is_some();
+    ensure!(
+        !(is_cloud && file.is_some()),
+        "a report that others can verify names its host, so a cloud gives none: leave out --output"
+    );
     let (draft, nonce) = (file.map(|file| Draft::new(file, true)).transpose()?, Nonce::fresh());
-    let (report, details): (_, Details) = udom0.call(request(Op::Report { image, nonce }))?;
+    let (report, details): (Signed<Report>, Details) =
+        udom0.call(request(Op::Report { image, nonce }))?;
     let evidence = host::ask(&udom0.address, &front::Request::Quote { nonce })?;
     let certified = Certified { version: Version, report, evidence };
-    let verified = authenticate(&udom0.home, &certified)?;
+    let verified = match is_cloud {
+        true => Verified {
+            host: attest::same_host(&udom0.home, udom0)?,
+            report: certified.report.verify(&udom0.session.notary())?,
+        },
+        false => authenticate(&udom0.home, &certified)?,
+    };
     let Offer { tenant, manifest, .. } = &verified.report.offer;
     if (verified.report.nonce, *tenant, manifest.image) != (nonce, udom0.tenant(), image) {
         bail!(Failure::distrust(

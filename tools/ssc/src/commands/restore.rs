@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use anyhow::{Context, Result, bail, ensure};
 use ssc_crypto::Nonce;
 use ssc_migration::{CHUNK, Manifest};
+use ssc_proto::dashboard::{Op, Opening, Wish};
 use ssc_proto::domb::Role;
 use ssc_proto::save::Restored;
 use ssc_proto::tenant::{Request, Vm, VmOp};
@@ -18,7 +19,7 @@ use crate::host::{Udom0, broken_upload};
 use crate::local::routes;
 use crate::local::save::Save;
 use crate::output::{self, notice, warning};
-use crate::{encrypted, furnish};
+use crate::{cloud, encrypted, furnish};
 
 pub fn restore(udom0: &Udom0, asked: &Restore) -> Result<()> {
     let (save, rewind) = match Wanted::instead_of(&asked.file)? {
@@ -33,6 +34,8 @@ pub fn restore(udom0: &Udom0, asked: &Restore) -> Result<()> {
     let (spec, name) = (&save.manifest.spec, &save.manifest.spec.name);
     let vms = prepare(udom0, &save.manifest, asked.without_rights)
         .with_context(|| format!("cannot restore {name}"))?;
+    let rights = if asked.without_rights { &[][..] } else { &save.manifest.rights };
+    let places = cloud::reserve(udom0, || Wish::of([spec], rights))?;
     let build = || {
         rewind.iter().try_for_each(|rewind| rewind.carry_out(udom0, &vms))?;
         spec.disks.iter().try_for_each(|disk| furnish::unlock(udom0, &vms, disk, None, false))?;
@@ -40,9 +43,10 @@ pub fn restore(udom0: &Udom0, asked: &Restore) -> Result<()> {
     };
     let domid = if spec.vtpm { vtpm::with_stub(udom0, name, &vms, build) } else { build() }?;
 
-    let mut rights = save.manifest.rights.iter().filter(|_| !asked.without_rights);
-    let granted =
-        rights.try_for_each(|held| udom0.call::<Rights>(Request::Grant(held.clone())).map(drop));
+    drop(places);
+    let granted = rights
+        .iter()
+        .try_for_each(|held| udom0.call::<Rights>(Request::Grant(held.clone())).map(drop));
     create::or_destroy(udom0, name, "was destroyed before it ran", granted.map_err(Into::into))?;
     let now = vm::find(udom0.vms()?, name)?.addresses;
     for lost in save.manifest.addresses.iter().filter(|had| !now.contains(had)) {
@@ -105,8 +109,14 @@ fn build(udom0: &Udom0, save: &Save, asked: &Restore) -> Result<DomId> {
     let (spec, name, nonce) = (&save.manifest.spec, &save.manifest.spec.name, Nonce::fresh());
     let send = || {
         let (key, force, unmonitored) = (save.key.clone(), asked.force, asked.without_rights);
-        let ((), mut stream) =
-            udom0.open(Request::Vm(VmOp::Restore { key, nonce, force, unmonitored }))?;
+        let ((), mut stream) = udom0.open(match udom0.session.dashboard {
+            None => Request::Vm(VmOp::Restore { key, nonce, force, unmonitored }),
+            Some(_) => Request::Cloud(Op::Restore {
+                spec: Box::new(spec.clone()),
+                addresses: save.manifest.addresses.clone(),
+                opening: Opening { key, nonce, force, unmonitored },
+            }),
+        })?;
         let mut file =
             output::progress(format!("Restoring {name}"), save.size).wrap_read(&save.file);
         let mut buffer = vec![0; CHUNK];

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail};
 use ssc_proto::tenant::{Account, Allowance, Death, MAX_LOG, Request, State, StoreOp, Vm, VmOp};
-use ssc_proto::{Cause, Fault, Name, wire};
+use ssc_proto::{Cause, Fault, Name, dashboard, wire};
 
 use crate::failure::{Failure, next_step};
 use crate::host::Udom0;
@@ -35,6 +35,14 @@ pub fn stop(udom0: &Udom0, vm: Name, op: impl FnOnce(Name) -> VmOp) -> Result<()
     let _ = encrypted::record(udom0);
     order(udom0, vm, |name| Request::Vm(op(name)))?;
     encrypted::record(udom0).map(drop)
+}
+
+/// Only a dashboard can lose a VM, so a host needs no `force`.
+pub fn destroy(udom0: &Udom0, vm: Name, force: bool) -> Result<()> {
+    match force && udom0.session.dashboard.is_some() {
+        true => order(udom0, vm, |name| Request::Cloud(dashboard::Op::Abandon { name })),
+        false => stop(udom0, vm, |name| VmOp::Destroy { name }),
+    }
 }
 
 /// The name of the VM that has this name or domid.
@@ -91,6 +99,7 @@ pub fn death_code(death: &Death) -> &'static str {
         Death::RestartLoop => "restart-loop",
         Death::RestartFailed(_) => "restart-failed",
         Death::Evicted => "evicted",
+        Death::HostFailed => "host-failed",
         Death::Migrated(_) => "migrated",
     }
 }
@@ -121,6 +130,7 @@ pub fn explain(name: &Name, death: &Death) -> String {
         Death::Migrated(_) => format!(
             "{name} has moved to another host. If it does not run there, repeat `ssc migrate`."
         ),
+        Death::HostFailed => format!("{name} ended when its host stopped. {again}"),
         Death::Evicted => format!("{name} was evicted by the operator: ask why. {again}"),
     }
 }

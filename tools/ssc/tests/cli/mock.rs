@@ -146,13 +146,13 @@ impl Host {
         self.requests.push(call.id);
         let challenge = Nonce([7; 32]);
         match call.op {
-            front::Request::Peer { .. } => unreachable!(),
+            front::Request::Peer { .. } | front::Request::Errand(_) => unreachable!(),
             front::Request::Quote { nonce } => {
                 let nonce = self.lies.quote_nonce.unwrap_or(nonce);
                 reply(socket, &self.provider.evidence(nonce, self.domb.public()))?;
             }
             front::Request::Challenge { .. } => reply(socket, &challenge)?,
-            front::Request::Open { tenant, administrator, ticket } => {
+            front::Request::Open { tenant, administrator, ticket, .. } => {
                 if administrator.is_some_and(|key| !self.delegated.admits(&tenant, &key)) {
                     return Err(Fault::new(Cause::BadSignature, "not an administrator"));
                 }
@@ -163,6 +163,7 @@ impl Host {
                 let (image, tls_key) = (Digest([0; 32]), self.udom0.public());
                 let mut report = Udom0Report {
                     nonce: ticket.nonce,
+                    dashboard: false,
                     tenant,
                     kernel: image,
                     ramdisk: image,

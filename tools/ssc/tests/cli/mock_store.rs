@@ -71,7 +71,7 @@ impl Host {
 
     pub fn store(&mut self, stream: &mut Stream, op: StoreOp) -> Result<(), Fault> {
         match op {
-            StoreOp::GetImage { .. } | StoreOp::Uplink => unreachable!(),
+            StoreOp::GetImage { .. } | StoreOp::Uplink | StoreOp::Prefer(_) => unreachable!(),
             StoreOp::Checkpoints(op) => self.checkpoints(stream, op),
             StoreOp::Audit => reply(stream, &self.audit),
             StoreOp::Account => {

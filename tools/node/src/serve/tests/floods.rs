@@ -21,7 +21,10 @@ fn a_tenants_stalled_logins_leave_room_for_anothers() {
             front::Ticket { domb: ALICE, challenge: Nonce::fresh(), nonce: Nonce::fresh() };
         let ticket = Signed::new(&ticket, &signer);
         let mut stream = TcpStream::connect(host.front).unwrap();
-        send(&mut stream, &front::Request::Open { tenant: ALICE, administrator, ticket });
+        send(
+            &mut stream,
+            &front::Request::Open { tenant: ALICE, administrator, ticket, mandate: None },
+        );
         stream
     };
     let _stalled: Vec<_> = (0..MAX_LOGINS_OF_TENANT).map(stall).collect();

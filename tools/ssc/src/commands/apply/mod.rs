@@ -7,6 +7,7 @@ use std::fs::File;
 
 use anyhow::{Context, Result};
 use ssc_proto::bundle::Bundle;
+use ssc_proto::dashboard::Wish;
 use ssc_proto::tenant::{Delegation, Request, Vm, VmOp};
 use ssc_proto::{Name, Rights};
 
@@ -14,7 +15,7 @@ use super::{create, volume};
 use crate::host::Udom0;
 use crate::local::deployment::Deployment;
 use crate::output::{notice, say, warning};
-use crate::{encrypted, furnish};
+use crate::{cloud, encrypted, furnish};
 use steps::Step;
 pub use watch::watch;
 
@@ -38,6 +39,8 @@ pub fn await_turn(udom0: &Udom0) -> Result<File> {
 pub fn apply(udom0: &Udom0, deployment: &Deployment, dry_run: bool) -> Result<()> {
     let _turn = await_turn(udom0)?;
     let steps = steps::plan(udom0, deployment)?;
+    let _places =
+        if dry_run { None } else { cloud::reserve(udom0, || wish(udom0, deployment, &steps))? };
     if steps.is_empty() {
         return encrypted::record(udom0).and(say("Nothing to do: all is as the program says."));
     } else if dry_run {
@@ -58,6 +61,16 @@ pub fn apply(udom0: &Udom0, deployment: &Deployment, dry_run: bool) -> Result<()
         }
     }
     say("Applied.")
+}
+
+fn wish(udom0: &Udom0, deployment: &Deployment, steps: &[Step]) -> Wish {
+    let switch = steps.iter().filter_map(|step| match step {
+        Step::Create(plan) if !deployment.has(&plan.config.name) => Some(plan),
+        _ => None,
+    });
+    let plans = deployment.plans.iter().chain(switch);
+    let specs: Vec<_> = plans.map(|plan| plan.spec(&udom0.key)).collect();
+    Wish { must: Some(deployment.must.clone()), ..Wish::of(&specs, &deployment.grants) }
 }
 
 fn take<'s>(udom0: &Udom0, step: &'s Step, done: &mut Vec<Undo<'s>>) -> Result<()> {

@@ -66,7 +66,7 @@ fn require_unchanged(udom0: &Udom0, plan: &Plan, vm: &Vm, vms: &[Vm]) -> Result<
         disks::name_volumes(udom0, plan, &mut spec, &udom0.volumes()?)?;
     }
     let signed = udom0.call(Request::Vm(VmOp::Attest { name: name.clone(), nonce }))?;
-    match &create::differences(&spec, &attest::authentic(udom0, &signed, name, nonce)?)[..] {
+    match &attest::authentic(udom0, &signed, name, nonce)?.differences(&spec)[..] {
         [] => Ok(()),
         fields => bail!(
             "{name} is running, and differs from the program in: {}\nNothing was changed. Run `ssc \

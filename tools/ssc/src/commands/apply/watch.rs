@@ -4,6 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use ssc_proto::tenant::{Death, Vm};
 
 use super::apply;
 use crate::commands::login;
@@ -34,6 +35,12 @@ pub fn watch(mut udom0: Udom0, deployment: &Deployment) -> Result<()> {
                 notice("the host has rebooted, and has been attested again");
                 apply(&udom0, deployment, false).inspect_err(|_| thread::sleep(BACK_OFF))?;
                 applied = udom0.session.host.domb_key;
+            }
+            let has_failed =
+                |vm: &Vm| deployment.has(&vm.name) && vm.death == Some(Death::HostFailed);
+            if udom0.session.dashboard.is_some() && udom0.vms()?.iter().any(has_failed) {
+                notice("a host has rebooted, and VMs have ended with it");
+                apply(&udom0, deployment, false).inspect_err(|_| thread::sleep(BACK_OFF))?;
             }
             encrypted::record(&udom0).map(drop)
         };

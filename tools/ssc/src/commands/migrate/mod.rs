@@ -22,6 +22,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::{login, vm};
 use crate::cli::Migrate;
+use crate::cloud;
 use crate::home::Home;
 use crate::host::Udom0;
 use crate::output::{notice, say};
@@ -54,6 +55,10 @@ impl Interrupt {
 
 pub fn migrate(home: &Home, host: Option<&str>, asked: &Migrate) -> Result<()> {
     let from = home.address(host)?.context("not logged in: run `ssc login ADDRESS`")?;
+    if home.session(host)?.is_some_and(|session| session.dashboard.is_some()) {
+        return cloud::migrate(&Udom0::resume_unless_revoked(home, host)?, asked);
+    }
+    let to = asked.address.as_deref().context("name the other host: `ssc migrate VM ADDRESS`")?;
     let _turn = note::folder(home, &from).folder("turn").lock()?;
     if let Some(note) = Note::load(home, &from)? {
         notice(format_args!("settling the earlier move to {}", note.target));
@@ -69,7 +74,7 @@ pub fn migrate(home: &Home, host: Option<&str>, asked: &Migrate) -> Result<()> {
 
     let source = Udom0::resume_unless_revoked(home, host)?;
     let name = vm::resolve(&source, asked.target.vm.clone())?;
-    let address = source.home.address(Some(&asked.address))?.unwrap_or_default();
+    let address = source.home.address(Some(to))?.unwrap_or_default();
     let target = login::enter(&source.home, &address, source.session.tenant)
         .with_context(|| format!("cannot move {name} to {address}"))?;
     if target.session.host.domb_key == source.session.host.domb_key {

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use anyhow::{Context, Result};
-use ssc_proto::spec::{Boot, Disk, Image, Service, Spec};
+use ssc_proto::spec::{Disk, Image, Spec};
 use ssc_proto::tenant::{Request, StoreOp};
 use ssc_proto::{Name, wire};
 
@@ -46,11 +46,6 @@ impl Move {
 
     /// They stay encrypted. A VM needs them to reboot.
     fn copy_images(&self, spec: &Spec) -> Result<()> {
-        let images = match &spec.boot {
-            Boot::Kernel { kernel, ramdisk, .. } => [Some(kernel), ramdisk.as_ref()],
-            Boot::Service(Service::Own(image)) => [Some(image), None],
-            _ => [None, None],
-        };
         let copy = |image: &Image| {
             let (name, size) = (image.key.cache_name(), image.size);
             let (wanted, mut to) =
@@ -64,9 +59,7 @@ impl Move {
             }
             Ok::<_, Failure>(())
         };
-        images
-            .into_iter()
-            .flatten()
+        spec.images()
             .try_for_each(copy)
             .with_context(|| format!("cannot copy {}'s images", spec.name))
     }

@@ -6,7 +6,7 @@ mod members;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use ssc_language::{Errors, Program, Span};
+use ssc_language::{Errors, Location, Program, Span};
 use ssc_proto::domb::Role;
 use ssc_proto::tenant::Delegation;
 use ssc_proto::{Name, Right};
@@ -18,6 +18,8 @@ pub struct Deployment {
     /// Service domains first, each after those that it depends on.
     pub plans: Vec<Plan>,
     pub grants: Vec<Delegation>,
+    /// The pairs that `MUST_COLOCATE` joins.
+    pub must: Vec<[Name; 2]>,
 }
 
 /// The errors that only the files can show.
@@ -52,7 +54,9 @@ impl Deployment {
         });
         let mut plans: Vec<_> = plans.into_iter().flatten().collect();
         plans.sort_by_key(|plan| plan.config.role != Role::Sd);
-        Ok(Self { plans, grants: grants.collect() })
+        let must = program.backends.iter().filter(|rule| rule.location == Location::Must);
+        let must = must.map(|rule| [rule.sd, rule.vm].map(name)).collect();
+        Ok(Self { plans, grants: grants.collect(), must })
     }
 
     pub fn has(&self, name: &Name) -> bool {

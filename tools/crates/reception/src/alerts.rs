@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::Write;
 use std::sync::{Condvar, Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use ssc_init::lock;
 use ssc_proto::alerts::{Alert, Record};
@@ -65,21 +65,22 @@ pub struct Alerts {
 }
 
 impl Alerts {
-    pub fn new(latest: u64) -> Self {
+    pub(crate) fn new(latest: u64) -> Self {
         let buffer = Mutex::new(Buffer { latest, held: VecDeque::new() });
         Self { buffer, added: Condvar::new(), numbering: Mutex::default() }
     }
 
-    pub fn add(
+    pub(crate) fn add(
         &self,
-        sd: &Name,
-        alert: Alert,
+        alert: Option<(u64, &Name, Alert)>,
         number: impl FnOnce() -> Result<u64, Fault>,
     ) -> Result<(), Fault> {
         let _turn = lock(&self.numbering);
-        let time = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
-        let held = Held { seq: number()?, time, sd: sd.clone(), alert: alert.bounded() };
-        lock(&self.buffer).push(held);
+        let (seq, mut buffer) = (number()?, lock(&self.buffer));
+        buffer.latest = seq;
+        if let Some((time, sd, alert)) = alert {
+            buffer.push(Held { seq, time, sd: sd.clone(), alert: alert.bounded() });
+        }
         self.added.notify_all();
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Who may connect: the tenant, and the administrators that it lists.
+//! Who may connect: the tenant, the administrators that it lists, and its dashboard.
 
 use std::io;
 use std::net::Shutdown;
@@ -18,6 +18,7 @@ pub struct Callers {
 #[derive(Default)]
 struct State {
     list: Administrators,
+    dashboard: Option<PublicKey>,
     connections: Vec<(PublicKey, Weak<UnixStream>)>,
 }
 
@@ -27,7 +28,8 @@ impl Callers {
     }
 
     fn keys_in(&self, state: &State) -> Vec<PublicKey> {
-        state.list.members.iter().map(|member| member.key).chain([self.tenant]).collect()
+        let listed = state.list.members.iter().map(|member| member.key);
+        listed.chain(state.dashboard).chain([self.tenant]).collect()
     }
 
     pub fn keys(&self) -> Vec<PublicKey> {
@@ -53,11 +55,21 @@ impl Callers {
         if let Some(list) = list.filter(|list| list.serial >= state.list.serial) {
             state.list = list;
         }
-        let keys = self.keys_in(&state);
+        self.cut_removed(&state);
+        Ok(())
+    }
+
+    pub fn adopt_dashboard(&self, key: PublicKey) {
+        let mut state = lock(&self.state);
+        state.dashboard = Some(key);
+        self.cut_removed(&state);
+    }
+
+    fn cut_removed(&self, state: &State) {
+        let keys = self.keys_in(state);
         let removed = state.connections.iter().filter(|(key, _)| !keys.contains(key));
         for socket in removed.filter_map(|(_, socket)| socket.upgrade()) {
             let _ = socket.shutdown(Shutdown::Both);
         }
-        Ok(())
     }
 }

@@ -1,29 +1,39 @@
 //! Chooses addresses. A MAC gets back the one it last had, as long as nobody else needed it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
+use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
-use ssc_proto::spec::Vif;
-use ssc_proto::tenant::Lease;
-use ssc_proto::{Cause, Fault, TenantId};
 
-use crate::config::Segment;
+use crate::spec::Vif;
+use crate::tenant::Lease;
+use crate::{Cause, Fault};
 
 const REMEMBERED: usize = 1024;
 
-/// Each tenant's past leases, oldest first.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct History {
-    tenants: BTreeMap<TenantId, Vec<Lease>>,
+pub fn gateway(range: Ipv4Net) -> Ipv4Addr {
+    Ipv4Addr::from_bits(range.network().to_bits().saturating_add(1))
 }
+
+/// Those that VMs may have.
+pub fn addresses(range: Ipv4Net) -> impl DoubleEndedIterator<Item = Ipv4Addr> {
+    range.hosts().filter(move |ip| offers(range, *ip))
+}
+
+pub fn offers(range: Ipv4Net, ip: Ipv4Addr) -> bool {
+    gateway(range) < ip && ip < range.broadcast()
+}
+
+/// A tenant's past leases, oldest first.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct History(Vec<Lease>);
 
 impl History {
     /// One lease for each vif, or none at all. `active` is the tenant's leases that are in use.
     pub fn assign(
         &mut self,
-        tenant: TenantId,
-        segment: &Segment,
+        range: Ipv4Net,
         active: &[Lease],
         vifs: &[Vif],
     ) -> Result<Vec<Lease>, Fault> {
@@ -34,18 +44,18 @@ impl History {
             );
             return Err(Fault::new(Cause::InUse, detail));
         }
-        let past = self.tenants.entry(tenant).or_default();
+        let past = &self.0;
         let last = |vif: &Vif| past.iter().find(|old| old.mac == vif.mac).map(|old| old.ip);
         let known: BTreeSet<_> = past.iter().map(|old| old.ip).collect();
         let mut taken: BTreeSet<_> = active.iter().map(|held| held.ip).collect();
-        let mut take = |ip: &Ipv4Addr| segment.offers(*ip) && taken.insert(*ip);
+        let mut take = |ip: &Ipv4Addr| offers(range, *ip) && taken.insert(*ip);
 
         // Wishes go first and then returns, so that a vif with no claim takes neither.
         let mut chosen: Vec<_> = vifs.iter().map(|vif| vif.ip.filter(&mut take)).collect();
         for (ip, vif) in chosen.iter_mut().zip(vifs) {
             *ip = ip.or_else(|| last(vif).filter(&mut take));
         }
-        let mut spare = (segment.addresses().filter(|ip| !known.contains(ip)))
+        let mut spare = (addresses(range).filter(|ip| !known.contains(ip)))
             .chain(past.iter().map(|old| old.ip))
             .filter(take);
         let leases: Vec<_> = (chosen.into_iter().zip(vifs))
@@ -53,33 +63,31 @@ impl History {
             .collect::<Option<_>>()
             .ok_or_else(|| {
                 let detail = format!(
-                    "your range {} has too few free addresses; \
-                     stop a VM, or ask the operator for a larger range",
-                    segment.range
+                    "your range {range} has too few free addresses; \
+                     stop a VM, or ask the operator for a larger range"
                 );
                 Fault::new(Cause::OutOfAddresses, detail)
             })?;
 
-        past.retain(|old| leases.iter().all(|new| new.mac != old.mac && new.ip != old.ip));
-        past.extend(&leases);
-        past.drain(..past.len().saturating_sub(REMEMBERED));
+        self.note(&leases);
         Ok(leases)
     }
 
-    pub fn forget(&mut self, tenant: TenantId) {
-        self.tenants.remove(&tenant);
+    pub fn note(&mut self, leases: &[Lease]) {
+        self.0.retain(|old| leases.iter().all(|new| new.mac != old.mac && new.ip != old.ip));
+        self.0.extend(leases);
+        self.0.drain(..self.0.len().saturating_sub(REMEMBERED));
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use ssc_proto::Mac;
+    use crate::Mac;
 
     /// Vifs and leases are (MAC's last byte, address's last byte); 0 wishes for nothing.
     fn assign(history: &mut History, active: &[(u8, u8)], vifs: &[(u8, u8)]) -> Option<Vec<u8>> {
         let range = "192.0.2.0/29".parse().unwrap();
-        let segment = Segment { bridge: "br0".parse().unwrap(), range };
         let lease = |&(mac, ip): &(u8, u8)| Lease {
             mac: Mac::xen([0, 0, mac]),
             ip: Ipv4Addr::new(192, 0, 2, ip),
@@ -92,7 +100,7 @@ mod tests {
         };
         let active: Vec<_> = active.iter().map(lease).collect();
         let vifs: Vec<_> = vifs.iter().map(vif).collect();
-        let leases = history.assign(TenantId([1; 32]), &segment, &active, &vifs).ok()?;
+        let leases = history.assign(range, &active, &vifs).ok()?;
         Some(leases.iter().map(|lease| lease.ip.octets()[3]).collect())
     }
 
