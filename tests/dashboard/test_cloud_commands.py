@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from dashboard.cloud import HOSTS, domains, host_of, hosts_with, other
+from dashboard.cloud import HOSTS, domains, host_of, hosts_with
 from rig.lab import eventually
 from rig.tenant import Tenant
 
@@ -176,3 +176,4 @@ def test_the_meter_adds_up_the_hosts(lab, alice):
     for host in (*HOSTS, "d1"):
         lab.root("sscadm mtsd release alice meter", host)
     assert "is released" in alice.ssc("mtsd", "release", "meter").stdout
+    assert not [it for host in HOSTS for it in domains(lab, host) if it["role"] == "mtsd"]

@@ -2,7 +2,7 @@
 //! The dashboard gives the tenant's answer to the same offer on each other host, and adds up their
 //! reports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,8 @@ pub struct Agreement {
     offer: Offer,
     is_released_by_tenant: bool,
     sequence: u64,
+    /// Those on which it has been accepted, and that have yet to hear of the tenant's release.
+    hosts: BTreeSet<Name>,
     /// The last report of each MTSD that it has had, by a hash of its domB's key and its offer.
     reports: BTreeMap<Digest, (Report, Details)>,
 }
@@ -46,7 +48,8 @@ impl Job {
         let mut all: Vec<Standing> = self.ask_own_domb(Op::Offers)?;
         let mut books = self.books();
         let is_offered = |offer: &Offer| all.iter().any(|open| open.offer == *offer);
-        books.agreements.retain(|it| !it.is_released_by_tenant || is_offered(&it.offer));
+        let is_over = |it: &Agreement| it.is_released_by_tenant && it.hosts.is_empty();
+        books.agreements.retain(|it| !is_over(it) || is_offered(&it.offer));
         for Agreement { offer, is_released_by_tenant, .. } in &books.agreements {
             let stage = match (is_released_by_tenant, all.iter().any(|it| it.offer == *offer)) {
                 (true, _) => Stage::ReleasedByTenant,
@@ -81,11 +84,12 @@ impl Job {
                         format!("it covers a VM only from its start: first stop {}", vm.name);
                     return Err(refusal(text));
                 }
-                let (is_released_by_tenant, sequence, reports) = Default::default();
+                let (is_released_by_tenant, sequence, hosts, reports) = Default::default();
                 books.agreements.push(Agreement {
                     offer: offer.clone(),
                     is_released_by_tenant,
                     sequence,
+                    hosts,
                     reports,
                 });
                 Ok(())
@@ -98,7 +102,17 @@ impl Job {
                 Ok(())
             }
         })??;
-        self.everywhere(|host| self.bind(host)).into_values().collect::<Result<(), _>>()?;
+        // An MTSD outlasts the dashboard's stay on its host.
+        let mut hosts: BTreeSet<_> = self.books().hosts.keys().cloned().collect();
+        if act == Act::Release {
+            hosts.extend(self.books().agreements.iter().flat_map(|it| it.hosts.clone()));
+        }
+        let told: Vec<_> = hosts.iter().map(|host| self.bind(host)).collect();
+        self.change(|books| {
+            let released = books.agreements.iter_mut().filter(|it| it.is_released_by_tenant);
+            released.for_each(|it| it.hosts.clear());
+        })?;
+        told.into_iter().collect::<Result<(), _>>()?;
         Ok(stage()?.map_or(Stage::Released, |now| now.stage))
     }
 
@@ -108,6 +122,12 @@ impl Job {
         for (agreement, offer) in self.counterparts(host, &agreements)? {
             let (domb, key) = (self.login(host)?.attested.domb_key, &self.reception.key);
             let release = agreement.is_released_by_tenant.then_some(Act::Release);
+            if release.is_none() && !agreement.hosts.contains(host) {
+                self.change(|books| {
+                    let ours = books.agreements.iter_mut().find(|it| it.offer == agreement.offer);
+                    ours.map(|ours| ours.hosts.insert(host.clone()))
+                })?;
+            }
             for act in [Act::Accept].into_iter().chain(release) {
                 let consent = Signed::new(&Consent { domb, offer: offer.offer.id(), act }, key);
                 self.call::<Stage>(host, request(Op::Consent { signer: key.public(), consent }))?;
