@@ -20,7 +20,8 @@ def heard(lab, is_awaited=lambda load: True):
     def listing():
         done = lab.root("sscadm hosts --json", check=False)
         hosts = json.loads(done.stdout) if done.returncode == 0 else []
-        return [host for host in hosts if host["state"] == "up" and is_awaited(host["load"])]
+        up = (host for host in hosts if (host["name"], host["state"]) == ("h1", "up"))
+        return [host for host in up if is_awaited(host["load"])]
 
     (h1,) = eventually("h1's report", listing)
     return h1["load"]
@@ -37,7 +38,7 @@ def test_a_host_reports_its_load_and_its_vms_need_no_controller(lab, alice):
     assert 250 < idle["free_mib"] - load["free_mib"] < 256 + 256 // 128 + 1 + 2 + 1
     shell.run("killall yes")
     heard(lab, lambda load: load["busy_percent"] * info["cpus"] < 50)
-    assert lab.root("sscadm hosts").stdout.split("\n")[1].split()[:3] == ["h1", "general", "up"]
+    assert lab.root("sscadm hosts").stdout.split("\n")[2].split()[:3] == ["h1", "general", "up"]
 
     logs = {name: (lab.folder / f"cloud/{name}.log").read_text() for name in ("c1", "c2")}
     lab.command("kill", next(name for name, log in logs.items() if "\nleading" in log))
@@ -71,6 +72,6 @@ def test_a_bad_invitation_is_refused_and_leaves_the_host_in_its_cloud(lab):
     assert "another cloud" in refusal(cloud="ab" * 32)
     assert "in no cloud" in lab.root("sscadm hosts", check=False).stderr
     lab.root(INIT, stdin=text)
-    assert lab.sscadm("hosts")[0]["state"] == "up"
+    assert {host["name"]: host["state"] for host in lab.sscadm("hosts")}["h1"] == "up"
     assert lab.root("stat -c %a /var/lib/ssc/invitation.json").stdout == "600\n"
     assert json.loads(text)["key"].split("\n")[1] not in lab.root("journalctl -b").stdout
