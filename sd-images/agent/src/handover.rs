@@ -1,7 +1,7 @@
 //! A service's state, which follows its VMs to another host. Each request waits ready, so that the
 //! VMs' pause need only cover the service's own program.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
@@ -14,13 +14,13 @@ use ssc_proto::{Cause, Fault, wire};
 const EXPORT: &str = "/sd/export";
 const IMPORT: &str = "/sd/import";
 
-fn check(program: &str, ran: Output) -> Result<Vec<u8>, Fault> {
+fn check(program: &str, ran: Output) -> Result<(), Fault> {
     if !ran.status.success() {
         let said = String::from_utf8_lossy(&ran.stderr);
         let detail = format!("{program} ended with {}: {:.1000}", ran.status, said.trim_end());
         return Err(Fault::new(Cause::Service, detail));
     }
-    Ok(ran.stdout)
+    Ok(())
 }
 
 /// Returns whether the service has that program.
@@ -32,11 +32,16 @@ fn offer(program: &str, caller: &mut UnixStream) -> Result<bool, Fault> {
 pub fn export(caller: &mut UnixStream) -> Result<(), Fault> {
     if offer(EXPORT, caller)? {
         wire::receive::<()>(caller)?;
-        let state = check(EXPORT, Command::new(EXPORT).output()?)?;
+        let mut program = (Command::new(EXPORT).stdin(Stdio::null()))
+            .stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let (output, mut state) = (program.stdout.take().expect("it is piped"), Vec::new());
+        let ended = thread::spawn(move || program.wait_with_output());
+        output.take(MAX_STATE as u64 + 1).read_to_end(&mut state)?;
         if state.len() > MAX_STATE {
             let detail = format!("its state is over {}", format_size(MAX_STATE as u64));
             return Err(Fault::new(Cause::OverLimit, detail));
         }
+        check(EXPORT, ended.join().expect("it only waits")?)?;
         wire::reply(caller, &())?;
         wire::write_frame(caller, &state)?;
     }
@@ -59,4 +64,37 @@ pub fn import(caller: &mut UnixStream) -> Result<(), Fault> {
         wire::reply(caller, &())?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    const FIREWALL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../firewall");
+
+    /// All that its `nft` and `conntrack`, which here only echo, were given.
+    fn imported(state: &str) -> Option<String> {
+        let mut awk = Command::new("awk");
+        awk.args(["-f", &format!("{FIREWALL}/files/sd/import.awk")]);
+        awk.env("PATH", format!("{FIREWALL}/tests/bin:/usr/bin:/bin"));
+        let mut awk = awk.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        awk.stdin.take().unwrap().write_all(state.as_bytes()).unwrap();
+        let ran = awk.wait_with_output().unwrap();
+        ran.status.success().then(|| String::from_utf8(ran.stdout).unwrap())
+    }
+
+    #[test]
+    fn the_firewalls_first_state_loads_with_its_version_or_none() {
+        let sample = fs::read_to_string(format!("{FIREWALL}/tests/version-1.state")).unwrap();
+        let flow = "-A -p 6 -t 432000 --state ESTABLISHED -u SEEN_REPLY,ASSURED --src 192.0.2.7 \
+                    --dst 10.128.0.2 --sport 40000 --dport 80 --mark 5\n";
+        for header in ["# version 1\n", ""] {
+            let given = imported(&sample.replace("# version 1\n", header)).unwrap();
+            assert!(given.contains("counter packets 3 bytes 180 accept\n"), "{given}");
+            assert!(given.contains(flow), "{given}");
+        }
+        assert_eq!(imported(&sample.replace("# version 1", "# version 2")), None);
+    }
 }

@@ -70,3 +70,16 @@ fn answer(stub: &Mutex<Stub>, domb: &mut UnixStream) -> Result<()> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_state_in_a_save_of_the_first_format_opens() {
+        let sample = b"\0\0\0\x01r\0\0\0\x01e\0\0\0\x04kept\0\0\0\x04live";
+        let Snapshot { endorsement: Endorsement { rsa, ecc }, permanent, volatile } =
+            Snapshot::decode(sample).unwrap();
+        assert_eq!([rsa, ecc, permanent, volatile], [&b"r"[..], b"e", b"kept", b"live"]);
+    }
+}

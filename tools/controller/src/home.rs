@@ -64,3 +64,18 @@ impl Home {
         parsed.map(Some).with_context(|| format!("cannot use {}", path.display()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_settings_open() {
+        let home = Home(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/version-1").into());
+        let Access { urls, tls } = home.etcd().unwrap().unwrap();
+        assert_eq!(urls, ["https://etcd1.example:2379"]);
+        let tls = tls.unwrap();
+        let files = ["/etc/etcd/ca.pem", "/etc/etcd/client.pem", "/etc/etcd/client.key"];
+        assert_eq!([tls.ca, tls.cert, tls.key], files.map(PathBuf::from));
+    }
+}

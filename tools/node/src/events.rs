@@ -25,7 +25,7 @@ const PER_SECOND: f64 = 1.0;
 pub type Entry = admin::Event<TenantId>;
 
 #[derive(Serialize, Deserialize)]
-struct Line {
+pub struct Line {
     #[serde(flatten)]
     entry: Entry,
     /// Orders the entries of one second across files.

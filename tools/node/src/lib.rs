@@ -23,6 +23,8 @@ mod serve;
 mod storage;
 mod stored;
 mod sync;
+#[cfg(test)]
+mod tests;
 mod traffic;
 
 pub use agent::Agent;

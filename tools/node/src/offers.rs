@@ -24,7 +24,7 @@ pub struct Entry {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Book {
+pub struct Book {
     offers: Vec<Entry>,
 }
 

@@ -22,7 +22,7 @@ use crate::output::{say, warning};
 
 /// The latest serials that this machine has seen or signed.
 #[derive(Default, Serialize, Deserialize)]
-struct Marks {
+pub struct Marks {
     version: Version,
     books: u64,
     mandate: u64,

@@ -16,6 +16,9 @@ use crate::host::{Udom0, broken_upload};
 use crate::local::routes::{self, INTEGRITY, Images};
 use crate::output::warning;
 
+/// A copy of a configuration that lacks it is of this first format too.
+const MAGIC: &[u8] = b"SSCCONFG\0\0\0\x01";
+
 pub fn images(vms: &[Vm]) -> impl Images {
     |sd: &Name| Stock::named(vms.iter().find(|vm| vm.name == *sd)?.stock.as_ref()?)
 }
@@ -40,7 +43,7 @@ fn deliver(
     Ok(())
 }
 
-/// A copy starts with its SD's instance, so that no later SD of that name is given it.
+/// A copy has its SD's instance before the bundle, so that no later SD of that name is given it.
 fn configs(udom0: &Udom0) -> Home {
     udom0.folder().folder("configs")
 }
@@ -57,13 +60,14 @@ pub fn configure(udom0: &Udom0, sd: &Vm, bundle: &Bundle) -> Result<()> {
     let (name, bytes) = (&sd.name, bundle.encode());
     deliver(udom0, sd, Parcel::Config, &bytes, false)
         .with_context(|| format!("cannot configure {name}"))?;
-    configs(udom0).store(name.as_str(), Some(&[&instance(sd)[..], &bytes].concat()))
+    configs(udom0).store(name.as_str(), Some(&[MAGIC, &instance(sd)[..], &bytes[..]].concat()))
 }
 
 /// The last that this machine gave it.
 pub fn configuration(udom0: &Udom0, sd: &Vm) -> Result<Option<Bundle>> {
     let stored = configs(udom0).read(sd.name.as_str())?;
-    Ok(stored.and_then(|bytes| Bundle::decode(bytes.strip_prefix(&instance(sd))?).ok()))
+    let copy = stored.as_deref().map(|bytes| bytes.strip_prefix(MAGIC).unwrap_or(bytes));
+    Ok(copy.and_then(|bytes| Bundle::decode(bytes.strip_prefix(&instance(sd))?).ok()))
 }
 
 pub fn forget_configuration(udom0: &Udom0, sd: &Name) -> Result<()> {

@@ -1,5 +1,8 @@
 //! `SSC_HOME`: the tenant's keys, trust roots, logins and names for hosts.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::ErrorKind;

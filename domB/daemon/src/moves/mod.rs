@@ -4,6 +4,8 @@ mod counts;
 mod peer;
 pub mod source;
 pub mod target;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;

@@ -4,6 +4,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use ssc_attest::file::Version;
 use ssc_attest::{Evidence, Trust};
 use ssc_crypto::tls::{self, Endpoint};
 use ssc_crypto::{Nonce, SymmetricKey};
@@ -20,6 +21,9 @@ const MAX_SMALL: usize = 16 << 10;
 /// All that goes inside TLS.
 #[derive(Serialize, Deserialize)]
 pub struct Terms {
+    /// Also of all that follows on the link, but for the stream, which has its own.
+    #[serde(default)]
+    pub version: Version,
     pub tenant: TenantId,
     pub passage: Nonce,
     pub key: SymmetricKey,

@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ssc_attest::file::Version;
 use ssc_crypto::{Digest, Nonce, Signed, SymmetricKey};
 use ssc_init::lock;
 use ssc_migration::{Header, Manifest, PAGE, Writer};
@@ -56,7 +57,7 @@ pub fn send(
     let trust = peer::ask_for_trust(request)?;
     let ((), link) = host.node.open(id, &FromDomb::Dial { address, passage: passage.id })?;
     let (key, manifests) = (SymmetricKey(ssc_crypto::random()), tenant.mutual.covering(&vm.plan));
-    let terms = Terms { tenant: tenant.id, passage: passage.id, key, manifests };
+    let terms = Terms { version: Version, tenant: tenant.id, passage: passage.id, key, manifests };
     peer::propose(request, trust, passage, &link, &terms)?;
     link.set_read_timeout(Some(2 * PATIENCE)).and(link.set_write_timeout(Some(PATIENCE)))?;
 

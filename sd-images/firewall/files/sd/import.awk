@@ -12,6 +12,13 @@ BEGIN {
     needs["dccp"] = " --state NONE --role client"
 }
 
+# A state that names no version has the first.
+NR == 1 && /^# version / && $3 != 1 {
+    print "format version " $3 " needs another release of SSC" > "/dev/stderr"
+    is_unknown = 1
+    exit
+}
+
 !has_rules && $0 == "# connections" { has_rules = 1; next }
 !has_rules { print | rules; next }
 
@@ -28,4 +35,4 @@ BEGIN {
     print line | flows
 }
 
-END { exit close(rules) || close(flows) }
+END { exit close(rules) || close(flows) || is_unknown }

@@ -8,6 +8,8 @@ mod errand;
 mod invitation;
 mod placement;
 mod session;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::fmt;

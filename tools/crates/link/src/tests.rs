@@ -121,3 +121,24 @@ fn a_peer_that_ignores_the_window_loses_the_link() {
     assert!(survives(WINDOW / MAX_DATA));
     assert!(!survives(12 * WINDOW / MAX_DATA));
 }
+
+/// They are released: never change them.
+#[test]
+fn the_first_frames_are_read_as_they_were_meant() {
+    let sample = b"\0\0\0\x03\x01\0\0\0\
+                   \0\0\0\x03\x02\0\0\x02hi\
+                   \0\0\0\x03\x03\x02\0\0\
+                   \0\0\0\x03\x04\0\0\0\
+                   \0\0\0\x03\x05\0\0\0";
+    let (mut rest, mut frames, mut again) = (&sample[..], Vec::new(), Vec::new());
+    while let Ok(Some((stream, frame))) = Frame::decode(&mut rest) {
+        assert_eq!(stream, 3);
+        frame.encode(stream, &mut again);
+        frames.push(frame);
+    }
+    assert!(matches!(
+        frames[..],
+        [Frame::Open, Frame::Data(b"hi"), Frame::Credit(0x2_0000), Frame::Finish, Frame::Close]
+    ));
+    assert_eq!(again, sample);
+}

@@ -24,7 +24,7 @@ use crate::storage::{Lock, Transfer};
 use crate::stored;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Histories {
+pub struct Histories {
     tenants: BTreeMap<TenantId, ssc_proto::leases::History>,
 }
 
@@ -43,7 +43,7 @@ pub struct Ledger {
 
 /// What outlives the agent, but not the host's boot.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Running {
+pub struct Running {
     /// In order of admission.
     domains: Vec<Domain>,
     attachments: Vec<Attachment>,

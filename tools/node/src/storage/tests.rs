@@ -241,3 +241,31 @@ fn a_checkpoint_counts_against_the_quota_as_it_arrives_and_appears_only_whole() 
     shelf.delete_piece(shelf.pieces().unwrap()[0].piece).unwrap();
     assert_eq!(put(2, 9, &[0; 4]), Ok(()));
 }
+
+#[test]
+fn the_first_layout_and_its_attributes_are_found() {
+    use rustix::fs::{XattrFlags, getxattr, setxattr};
+
+    let books = Books::new();
+    let (shelf, root) = (books.shelf(ALICE), books.folder.path().join("storage"));
+    fs::write(root.join("ssc-storage.json"), "{\n  \"version\": 1\n}\n").unwrap();
+    let (own, image) = (root.join(shelf.tenant.to_string()), format!("images/{}", "07".repeat(32)));
+    for file in ["volumes/root", &image, "checkpoints/75841354cab2fb80.2.1", "dashboard/books"] {
+        let path = own.join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, [9u8; 512]).unwrap();
+    }
+    let volume = own.join("volumes/root");
+    for attribute in ["user.ssc.origin.v1", "user.ssc.stamp.v1"] {
+        setxattr(&volume, attribute, &[5; 32], XattrFlags::empty()).unwrap();
+    }
+
+    assert_eq!(shelf.volumes().unwrap()[0].origin, Some(Digest([5; 32])));
+    assert_eq!(exported(shelf, "root"), [9u8; 512]);
+    assert!(shelf.has_image(Digest([7; 32]), 512));
+    assert_eq!(shelf.pieces().unwrap()[0].piece.number, 2);
+    assert_eq!(shelf.books().unwrap(), [9u8; 512]);
+    unstamp(&File::open(&volume).unwrap()).unwrap();
+    let mut stamp = [0u8; 32];
+    assert!(getxattr(&volume, "user.ssc.stamp.v1", &mut stamp).is_err());
+}

@@ -11,5 +11,6 @@ macro_rules! assert_refused {
 
 mod enrolment;
 mod files;
+mod frozen;
 mod login;
 mod rig;

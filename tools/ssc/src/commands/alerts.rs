@@ -22,7 +22,7 @@ const MAX_LISTED: usize = 1 << 14;
 
 /// For each tenant and host, the boot whose numbers were last shown. domB's key names a boot.
 #[derive(Default, Serialize, Deserialize)]
-struct Readings {
+pub struct Readings {
     version: Version,
     boots: BTreeMap<String, PublicKey>,
 }

@@ -10,7 +10,7 @@
 mod copy;
 mod group;
 mod handover;
-mod note;
+pub mod note;
 mod settle;
 mod supplies;
 
@@ -19,6 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
+use ssc_attest::file::Version;
 
 use super::{login, vm};
 use crate::cli::Migrate;
@@ -83,7 +84,8 @@ pub fn migrate(home: &Home, host: Option<&str>, asked: &Migrate) -> Result<()> {
     let group =
         group::find(&source, &target, &name).with_context(|| format!("cannot move {name}"))?;
     let [vms, sds] = [&group.vms, &group.sds].map(|all| all.iter().map(Member::of).collect());
-    let note = Note { source: from, session: source.session.clone(), target: address, vms, sds };
+    let session = source.session.clone();
+    let note = Note { version: Version, source: from, session, target: address, vms, sds };
     let interrupt = Interrupt::catch()?;
     note.store(home)?;
 

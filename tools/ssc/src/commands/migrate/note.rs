@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use ssc_attest::file::Version;
 use ssc_crypto::{Digest, Nonce};
 use ssc_proto::Name;
 use ssc_proto::tenant::Vm;
@@ -10,6 +11,8 @@ use crate::home::{Home, Session};
 
 #[derive(Serialize, Deserialize)]
 pub struct Note {
+    #[serde(default)]
+    pub version: Version,
     pub source: String,
     /// A login that fails drops the home's, and the source may never answer again.
     pub session: Session,
