@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import statistics
 import subprocess
+import time
 from pathlib import Path
 
 from bench.network import firewall_rules
@@ -35,11 +37,22 @@ class Traveller:
         self.side, self.ip, self.migrate, self.host = side, shell.ip, migrate, "h1"
         shell.close()
 
-    def move(self, name):
+    def move(self, name, *options):
         self.host, figures = other(self.host), {}
         with pinging(self.side.lab, self.ip, figures, f"{name}-downtime"):
-            figures |= self.side.timed(name, self.migrate, self.host)
+            figures |= self.side.timed(name, self.migrate, self.host, *options)
         return figures
+
+
+def move_by_steps(tenant, profile, *words):
+    """Notes in `profile` the seconds of each step that `ssc migrate` announces."""
+    command = [BUILD / "bin/ssc", "migrate", "vm", *words]
+    with subprocess.Popen(command, env=tenant.env, stdout=subprocess.PIPE, text=True) as process:
+        marks = [(line.split(), time.monotonic()) for line in process.stdout]
+    assert process.returncode == 0
+    profile.clear()
+    for (line, start), (_, end) in itertools.pairwise(marks):
+        profile[line[1]] = profile.get(line[1], 0) + end - start
 
 
 def settle_in(tenant):
@@ -63,9 +76,9 @@ def run(bench):
         bench.stock.clear()
 
 
-def of_groups(bench):
+def of_chains(bench):
     """Two tenants, since a tenant's commands follow its last move."""
-    ssc, trials = bench.ssc, {}
+    ssc, trials, steps = bench.ssc, {}, {}
     config = f"config={firewall_rules(ssc.folder)}"
     tenants = {"alone": (ssc.tenant, ()), "chain": (Tenant(ssc.lab, "bob"), CHAIN)}
     for label, (tenant, sds) in tenants.items():
@@ -74,8 +87,9 @@ def of_groups(bench):
             tenant.ssc("create", "sd:firewall", f"name={name}", config)
         shell = tenant.boot("vm", memory=256, vif=[f"backend={'+'.join(sds)}" if sds else ""])
         shell.ip = shell.address()
-        vm = Traveller(ssc, shell, functools.partial(tenant.ssc, "migrate", "vm"))
-        trials[label] = (ssc, functools.partial(vm.move, "move"))
+        vm = Traveller(ssc, shell, functools.partial(move_by_steps, tenant, steps))
+        trials[label] = (ssc, lambda vm=vm: vm.move("move") | steps)
+    trials["stateless"] = (ssc, lambda: vm.move("move", "--without-state") | steps)
     bench.alternate(trials)
     rows = []
     for label, (tenant, sds) in tenants.items():
@@ -84,7 +98,6 @@ def of_groups(bench):
         spread = {"median": statistics.median(times), "low": min(times), "high": max(times)}
         rows.append({"chain": 1 + len(sds), **spread})
     (BUILD / "downtime.json").write_text(json.dumps(rows, indent=2) + "\n")
-    in_sequence_or_parallel(bench)
 
 
 def in_sequence_or_parallel(bench):

@@ -4,9 +4,8 @@ import functools
 import json
 import re
 
-from bench.sides import CLIENT
 from dashboard.cloud import Customer, await_hosts, host_of
-from rig.lab import CHECKOUT, eventually
+from rig.lab import CHECKOUT, CLIENT, eventually
 from rig.tenant import Tenant
 
 FIREWALL = """
@@ -16,7 +15,7 @@ table bridge bench {
         ct state established counter accept
         ether type arp accept
         meta l4proto { icmp, udp } accept
-        tcp dport { 80, 5201 } accept
+        tcp dport { 80, 5201, 5202 } accept
     }
 }
 """
@@ -50,7 +49,9 @@ def plain_rules(folder):
 
 
 def serve(shell):
-    shell.run("cd /tmp; echo page | tee index.html x.bak; httpd; httpd -p 81; iperf3 -s -D")
+    shell.run("cd /tmp; echo page | tee index.html x.bak; httpd; httpd -p 81")
+    # One for each way, since a server is deaf for a moment after each test.
+    shell.run("iperf3 -s -D; iperf3 -s -D -p 5202")
     shell.run(LARGE_PACKETS)
     return shell
 
@@ -65,7 +66,7 @@ def traffic(side, shell, kind):
     side.lab.client("sh", "-c", LARGE_PACKETS)
     # iperf3 counts whole blocks, and an IDS passes only a few of the usual size.
     block = ["--length", "8K"] if kind.endswith("ids") else []
-    for way, options in (("in", block), ("out", [*block, "-R"])):
+    for way, options in (("in", block), ("out", [*block, "-R", "-p", 5202])):
         with side.profiled(f"{kind}-{way}"):
             done = side.lab.client(*IPERF, "--client", shell.ip, *options)
         received = json.loads(done.stdout)["end"]["sum_received"]

@@ -46,6 +46,7 @@ ROWS = (
     Row("migrate-full", "full/ssc", "full/stock", "s", 1.0),
     Row("downtime", "idle-downtime/ssc", "idle-downtime/stock", "s", 1.0),
     Row("chain-downtime", "move-downtime/chain", "move-downtime/alone", "s", 1.25),
+    Row("stateless-chain-downtime", "move-downtime/stateless", "move-downtime/alone", "s"),
     Row("patagonix-boot", "boot/watched", "boot/alone", "s", 1.5),
     Row("crowded-list", "list/crowded", "list/empty", "s", 1.5),
     Row("crowded-create", "create/crowded", "create/empty", "s", 1.5),

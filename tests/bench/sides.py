@@ -11,7 +11,6 @@ from pathlib import Path
 from rig.lab import BUILD, eventually, run, tool
 from rig.tenant import BUSYBOX, Console, Tenant, write_config
 
-CLIENT = "198.51.100.254"
 MIGRATION_PORT = 8002
 
 
@@ -129,7 +128,7 @@ class Stock(Side):
         self.host, self.consoles = "h1", []
         self.dom0 = {host: self.terminal(host) for host in self.hosts}
         for host, dom0 in self.dom0.items():
-            self.fetch(files / "tools.tar", host)
+            lab.fetch([files / "tools.tar"], host)
             dom0.run("tar -xf tools.tar -C / --skip-old-files --keep-directory-symlink")
             if len(self.hosts) > 1:
                 listen = f"TCP-LISTEN:{MIGRATION_PORT},fork,reuseaddr,nodelay"
@@ -141,18 +140,11 @@ class Stock(Side):
     def roles(self):
         return {}
 
-    def fetch(self, file, host="h1"):
-        """Over the uplink, which is ten times as fast as ssh."""
-        server = f'exec python3 -m http.server -b {CLIENT} 8000 -d "$0" >/dev/null 2>&1'
-        with self.lab.in_background("client", "--", "sh", "-c", server, file.parent):
-            eventually("the server", lambda: self.lab.http_status(f"{CLIENT}:8000") == 200)
-            self.dom0[host].run(f"curl -sfO {CLIENT}:8000/{file.name} && sync")
-
     def unpack(self, image, folder):
         """The files of one of the release's SDs, so that dom0 can run the same service."""
         with tempfile.TemporaryDirectory() as scratch:
             run([*tool("bsdtar"), "-cf", Path(scratch, "sd.tar"), f"@{BUILD / 'release' / image}"])
-            self.fetch(Path(scratch, "sd.tar"))
+            self.lab.fetch([Path(scratch, "sd.tar")])
         self.root(f"mkdir -p {folder} && tar -xf sd.tar -C {folder}")
 
     def path_of(self, file):
@@ -160,7 +152,7 @@ class Stock(Side):
         file = Path(file).resolve()
         path = f"/root/{file.parent.name}-{file.name}"
         if self.dom0["h1"].attempt(f"test -e {path}")[0]:
-            self.fetch(file)
+            self.lab.fetch([file])
             self.dom0["h1"].run(f"mv {file.name} {path}")
         return path
 
