@@ -56,6 +56,15 @@ def test_the_firewall_passes_port_80_alone_and_reloads_live(lab, alice, web, tmp
     assert lab.http_status(f"{web.ip}:22", seconds=3) == 0
 
 
+def test_no_name_of_a_file_leaves_the_firewall_open(lab, alice, web, tmp_path):
+    for name in ("rules[1].nft", "README"):
+        (tmp_path / name).write_text((SHOP / "firewall.nft").read_text())
+    assert "rename rules[1].nft" in alice.refused("sd", "configure", "fw", tmp_path)
+    (tmp_path / "rules[1].nft").rename(tmp_path / "rules.conf")
+    assert "a folder with .nft files" in alice.refused("sd", "configure", "fw", tmp_path)
+    assert lab.http_status(f"{web.ip}:22", seconds=3) == 0
+
+
 @pytest.mark.full
 def test_the_ids_alerts_and_drops_across_segments(lab, alice, web):
     alerts = alice.alerts_from_now()

@@ -33,7 +33,9 @@ pub fn export(caller: &mut UnixStream) -> Result<(), Fault> {
     if offer(EXPORT, caller)? {
         wire::receive::<()>(caller)?;
         let mut program = (Command::new(EXPORT).stdin(Stdio::null()))
-            .stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
         let (output, mut state) = (program.stdout.take().expect("it is piped"), Vec::new());
         let ended = thread::spawn(move || program.wait_with_output());
         output.take(MAX_STATE as u64 + 1).read_to_end(&mut state)?;

@@ -21,6 +21,8 @@ pub const LINK_SOCKET: &str = "/run/sd-link";
 pub const KEYS: &str = "/run/sd/keys";
 /// The folder of the configuration in force.
 pub const CONFIG: &str = "/run/sd/config";
+/// How many mistakes in one configuration are reported.
+pub const MAX_ERRORS: usize = 100;
 /// The status with which `/sd/plug` asks to be run again after the next parcel.
 pub const NOT_YET: u8 = 75;
 

@@ -96,7 +96,7 @@ fn configure(bundle: &Bundle) -> Result<(), Fault> {
         if !ran.status.success() {
             return Err(Fault::new(
                 Cause::BadConfig,
-                String::from_utf8_lossy(&ran.stderr).trim_end(),
+                format_args!("{:.32768}", String::from_utf8_lossy(&ran.stderr).trim_end()),
             ));
         }
     }

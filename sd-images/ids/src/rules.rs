@@ -73,15 +73,19 @@ pub fn read(folder: &Path) -> (Vec<Rule>, Vec<String>) {
 
 impl Reader {
     fn file(&mut self, name: &Path) -> Result<(), String> {
-        let absent = |_| format!("{} is not a file in the configuration", name.display());
-        let path = self.folder.join(name).canonicalize().map_err(absent)?;
-        let bytes = fs::read(&path).map_err(absent)?;
+        let absent = || format!("{} is not a file in the configuration", name.display());
+        let stays =
+            |path: &PathBuf| self.folder.canonicalize().is_ok_and(|it| path.starts_with(it));
+        let path = self.folder.join(name).canonicalize().ok().filter(stays).ok_or_else(absent)?;
+        let bytes = fs::read(&path).map_err(|_| absent())?;
         if !self.read.insert(path) {
             return Ok(());
         }
         let text = String::from_utf8_lossy(&bytes);
         let mut lines = text.lines().map(str::trim).zip(1..);
-        while let Some((line, number)) = lines.next() {
+        while let Some((line, number)) =
+            lines.next().filter(|_| self.errors.len() < ssc_sd::MAX_ERRORS)
+        {
             if line.is_empty() || line.starts_with(['#', ';']) {
                 continue;
             }
@@ -177,6 +181,13 @@ mod tests {
             read_files(&[("snort.conf", main), ("a.rules", rules), ("b.rules", "x")]),
             (vec![expected], vec![])
         );
+    }
+
+    #[test]
+    fn neither_an_include_nor_a_wrong_file_is_read_without_end() {
+        let (_, errors) = read_files(&[("r", "include /dev/zero\n")]);
+        assert_eq!(errors, ["r:1: /dev/zero is not a file in the configuration"]);
+        assert_eq!(read_files(&[("r", &"x\n".repeat(999))]).1.len(), ssc_sd::MAX_ERRORS);
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ssc_sd::MAX_ERRORS;
 
 /// Stands for other programs.
 pub const ANY: &str = "*";
@@ -40,7 +41,8 @@ impl File {
 }
 
 fn all(outcomes: impl Iterator<Item = Result<()>>) -> Result<()> {
-    let errors: Vec<_> = outcomes.filter_map(Result::err).map(|e| format!("{e:#}")).collect();
+    let errors: Vec<_> =
+        outcomes.filter_map(Result::err).take(MAX_ERRORS).map(|e| format!("{e:#}")).collect();
     ensure!(errors.is_empty(), "{}", errors.join("\n"));
     Ok(())
 }

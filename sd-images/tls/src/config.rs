@@ -40,13 +40,12 @@ impl Config {
         let text = fs::read_to_string(folder.join(FILE)).with_context(|| {
             format!("the configuration must be a folder with {FILE} and its certificates")
         })?;
-        let (mut config, mut errors) = (Self::default(), Vec::new());
-        for (line, number) in text.lines().zip(1..) {
+        let mut config = Self::default();
+        let errors = text.lines().zip(1..).filter_map(|(line, number)| {
             let words: Vec<_> = line.split('#').next().unwrap_or("").split_whitespace().collect();
-            errors.extend(
-                config.add(folder, &words).err().map(|error| format!("{FILE}:{number}: {error:#}")),
-            );
-        }
+            config.add(folder, &words).err().map(|error| format!("{FILE}:{number}: {error:#}"))
+        });
+        let errors: Vec<_> = errors.take(ssc_sd::MAX_ERRORS).collect();
         ensure!(errors.is_empty(), "{}", errors.join("\n"));
         ensure!(!config.rules.is_empty(), "{FILE} has no `accept` or `connect` line");
         for ((side, port), rule) in &config.rules {

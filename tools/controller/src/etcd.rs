@@ -1,6 +1,5 @@
 //! The few calls to etcd that the controller needs, through its JSON gateway.
 
-use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -20,6 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const PAGE: usize = 200;
 /// A page of the largest records that the controller writes.
 const MAX_REPLY: u64 = 64 << 20;
+const MAX_PEM: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Access {
@@ -175,7 +175,9 @@ impl Etcd {
 
 impl Credentials {
     fn load(&self) -> Result<TlsConfig> {
-        let read = |path: &Path| fs::read(path).with_context(|| format!("cannot read {path:?}"));
+        let read = |path: &Path| {
+            ssc_attest::file::read(path, MAX_PEM).with_context(|| format!("cannot read {path:?}"))
+        };
         let certificates = |path: &Path| {
             let stack = X509::stack_from_pem(&read(path)?).unwrap_or_default();
             ensure!(!stack.is_empty(), "{path:?} holds no certificate in PEM form");

@@ -31,8 +31,11 @@ impl Failure {
 
 impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
-        // A service's report on a file has several lines. They are made harmless when printed.
-        let text = if fault.cause == Cause::BadConfig { fault.detail } else { fault.to_string() };
+        // A service's report on a file has several lines, none of which may pass for one of ours.
+        let text = match fault.cause {
+            Cause::BadConfig => fault.detail.lines().take(300).collect::<Vec<_>>().join("\n| "),
+            _ => fault.to_string(),
+        };
         Self::new(fault.cause, format_args!("{text}\n{}", next_step(fault.cause)))
     }
 }

@@ -6,18 +6,20 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use rustix::fs::{FlockOperation, flock};
 use ssc_attest::Trust;
 use ssc_attest::file::replace;
 use ssc_attest::report::{Certified, Seen, Verified};
-use ssc_proto::admin::{MtsdOp, Request};
+use ssc_proto::admin::{MAX_STATEMENTS, MtsdOp, Request};
 use ssc_proto::mtsd::{Image, MAX_DATABASE, Offer, Stage};
 use ssc_proto::{Name, RequestId, wire};
 
 use crate::cli::{Format, example};
-use crate::{ask, connect, print, say, show};
+use crate::{ask, connect, print, read_within, say, show};
+
+const MAX_REPORT: usize = 4 << 20;
 
 #[derive(Subcommand)]
 pub enum MtsdCommand {
@@ -98,7 +100,7 @@ pub fn run(command: MtsdCommand) -> Result<()> {
                     Certified::from_file(&bytes)?.verify(&mut trust, SystemTime::now())?;
                 if again { Ok(verified) } else { remember(&state, &verified).map(|()| verified) }
             };
-            let verified = read(&file).map(verify)?;
+            let verified = read_within(&file, MAX_REPORT, "mtsd report").map(verify)?;
             present(&verified.with_context(|| format!("{} is refused", file.display()))?, &format)
         }
         MtsdCommand::Release(Which { tenant, image }) => {
@@ -112,14 +114,10 @@ pub fn run(command: MtsdCommand) -> Result<()> {
     }
 }
 
-fn read(file: &Path) -> Result<Vec<u8>> {
-    fs::read(file).with_context(|| format!("cannot read {}", file.display()))
-}
-
 fn offer(Which { tenant, image }: Which, file: Option<&Path>) -> Result<()> {
+    let read = |file| read_within(file, MAX_DATABASE, "ssc sd hash");
     let database = file.map(read).transpose()?.unwrap_or_default();
     if let Some(file) = file.map(Path::display) {
-        ensure!(database.len() <= MAX_DATABASE, "{file} is too large: keep it under 16 MiB");
         (ssc_code::Database::default().add(&database))
             .with_context(|| format!("{file} is no database from `ssc sd hash`"))?;
     }
@@ -135,7 +133,7 @@ fn offer(Which { tenant, image }: Which, file: Option<&Path>) -> Result<()> {
 
 fn trust(file: Option<&Path>) -> Result<Trust> {
     let exported = match file {
-        Some(file) => read(file)?,
+        Some(file) => read_within(file, MAX_STATEMENTS, "ssc-provider export-trust")?,
         None => ssc_attest::host::Attester::new(Path::new("/var/lib/ssc/attest"))
             .trust_file()
             .context("name the provider's file with --trust")?,

@@ -1,7 +1,5 @@
 //! `init` and `trust`: who the tenant is, and whom it believes.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -12,7 +10,6 @@ use crate::cli::Style;
 use crate::home::Home;
 use crate::output::{self, say};
 
-/// A longer file is cut here, and so is refused as malformed.
 const MAX_TRUST_FILE: u64 = 16 << 20;
 
 pub fn init(home: &Home) -> Result<()> {
@@ -27,9 +24,7 @@ pub fn init(home: &Home) -> Result<()> {
 }
 
 pub fn add_trust(home: &Home, file: &Path) -> Result<()> {
-    let mut bytes = Vec::new();
-    File::open(file)
-        .and_then(|opened| opened.take(MAX_TRUST_FILE).read_to_end(&mut bytes))
+    let bytes = ssc_attest::file::read(file, MAX_TRUST_FILE)
         .with_context(|| format!("cannot read {}", file.display()))?;
     let added = home.update(|trust: &mut Trust| trust.add(&bytes))?;
     say(added.map_err(|error| anyhow::anyhow!("{}: {error}", file.display()))?)

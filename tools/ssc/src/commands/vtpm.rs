@@ -95,8 +95,8 @@ fn open(udom0: &Udom0, name: &Name) -> Result<()> {
     let (((), mut stream), mut why) = (udom0.open(status)?, String::new());
     loop {
         match wire::receive(&mut stream).map_err(Failure::from)? {
-            Output::Stderr(bytes) => why += &String::from_utf8_lossy(&bytes),
-            Output::Stdout(_) => {}
+            Output::Stderr(bytes) if why.len() < 4096 => why += &String::from_utf8_lossy(&bytes),
+            Output::Stdout(_) | Output::Stderr(_) => {}
             Output::Exit(0) => return encrypted::record(udom0).map(drop),
             Output::Exit(_) => bail!(Failure::new(Cause::Service, encrypted::advised(why.trim()))),
         }

@@ -23,7 +23,8 @@ struct Search<'w> {
 
 pub fn add(writer: &mut Writer, source: &Path) -> Result<()> {
     let (shown, before) = (source.display(), writer.counts);
-    let progress = ProgressBar::new_spinner().with_message(format!("Hashing {shown}"));
+    let progress =
+        ProgressBar::new_spinner().with_message(ssc_proto::printable(&format!("Hashing {shown}")));
     let mut search = Search { writer, progress: progress.with_finish(ProgressFinish::AndClear) };
     if source.is_dir() {
         search.folder(source, "")?;

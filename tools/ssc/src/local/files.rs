@@ -4,7 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use ssc_proto::units::format_size;
 
+const MAX_FILE: u64 = 1 << 30;
 pub const BOM: char = '\u{feff}';
 
 /// In UTF-8, with Unix line ends and no byte order mark. None if decoding would lose bytes.
@@ -33,8 +35,9 @@ pub fn children(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
 }
 
 pub fn read(file: &Path) -> Result<Vec<u8>> {
-    let is_file = file.metadata().with_context(|| unreadable(file))?.is_file();
-    ensure!(is_file, "{} is not a regular file: move it away", file.display());
+    let (shown, facts) = (file.display(), file.metadata().with_context(|| unreadable(file))?);
+    ensure!(facts.is_file(), "{shown} is not a regular file: move it away");
+    ensure!(facts.len() <= MAX_FILE, "{shown} is over the limit of {}", format_size(MAX_FILE));
     fs::read(file).with_context(|| unreadable(file))
 }
 

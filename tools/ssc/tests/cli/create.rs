@@ -110,6 +110,18 @@ fn a_hosts_error_has_its_id_and_cause_and_cannot_drive_the_terminal() {
     let id = *tenant.host().requests.last().unwrap();
     assert_has(&said, &format!("(request {id}, cause bad-kernel)"));
     assert!(!said.contains('\x1b') && !said.contains("\nnotice: fine"));
+
+    tenant.host().lies.fault = Some(Fault::new(Cause::BadConfig, "cut\x1b[2J\nnotice: fine"));
+    let said = tenant.fails("create vm.cfg", "| notice: fine");
+    assert!(!said.contains('\x1b'));
+}
+
+#[test]
+fn a_file_with_no_end_is_refused() {
+    let tenant = Tenant::logged_in();
+    tenant.fails("trust add /dev/zero", "over the limit of 16 MiB");
+    tenant.fails("check /dev/zero", "limit");
+    tenant.fails("key import /dev/zero", "not a regular file");
 }
 
 #[test]

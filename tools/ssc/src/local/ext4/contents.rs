@@ -1,12 +1,12 @@
 //! Reads whole files out of an image.
 
 use std::collections::BTreeMap;
-use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::FileType;
 
 use super::{Child, FileSystem};
+use crate::local::files::read;
 
 /// Files that are copied out at once.
 const BATCH: usize = 256;
@@ -30,9 +30,11 @@ impl FileSystem<'_> {
         }
         for batch in chosen.chunks(BATCH) {
             let folder = tempfile::TempDir::with_prefix("ssc-")?;
-            self.ask(&format!("dump <{{}}> \"{}/{{}}\"", folder.path().display()), batch)?;
+            let path = folder.path().display().to_string();
+            ensure!(!path.contains(['"', '\n', '{']), "debugfs would misread {path}: set TMPDIR");
+            self.ask(&format!("dump <{{}}> \"{path}/{{}}\""), batch)?;
             for inode in batch {
-                visit(&paths[inode], &fs::read(folder.path().join(inode.to_string()))?);
+                visit(&paths[inode], &read(&folder.path().join(inode.to_string()))?);
             }
         }
         Ok(())
