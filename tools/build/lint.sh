@@ -2,10 +2,10 @@
 # Runs every linter, in the build root.
 set -euxo pipefail
 cargo fmt --all --check
-cargo clippy --release --locked --workspace --all-targets -- -D warnings
+cargo clippy --release --locked --workspace --all-targets --all-features -- -D warnings
 /in/ruff/bin/ruff check .
 /in/ruff/bin/ruff format --check .
-mypy --strict --cache-dir /tmp/mypy tools/build/*.py
+mypy --strict --cache-dir /tmp/mypy tools/build/*.py tools/dist/*.py
 mypy --strict --cache-dir /tmp/mypy tools/lab/ssc_lab
 sh tools/build/from-packages.sh /in/eslint eslint --format unix tools/ssc/src
 grep -rlIZ -m1 -E '^#!/bin/(ba|busybox )?sh$|^# shellcheck shell=' . \

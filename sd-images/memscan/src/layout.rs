@@ -16,7 +16,7 @@ macro_rules! looked_up {
         }
 
         impl $name {
-            #[cfg(test)]
+            #[cfg(any(test, feature = "fake"))]
             #[allow(dead_code, reason = "the made-up guest needs only some of these")]
             pub const KEYS: &[&str] = &[$($key),*];
 

@@ -11,8 +11,8 @@
 mod btf;
 mod calls;
 mod error;
-#[cfg(test)]
-mod fake;
+#[cfg(any(test, feature = "fake"))]
+pub mod fake;
 mod kallsyms;
 mod kernel;
 mod layout;

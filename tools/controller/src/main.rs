@@ -22,7 +22,6 @@ use std::sync::Arc;
 use std::{panic, thread};
 
 use anyhow::{Context, Result};
-use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use ssc_cloud::PORT;
 use ssc_crypto::tls::Endpoint;
@@ -33,7 +32,7 @@ use crate::home::Home;
 
 fn main() -> ExitCode {
     let home = Home::chosen();
-    let report = match Cli::parse().command {
+    let report = match ssc_manual::parse::<Cli>().command {
         Command::Init(asked) => setup::init(&home, asked),
         Command::Run { listen } => run(&home, listen),
         Command::Host(HostCommand::Add { name, file, pool }) => {

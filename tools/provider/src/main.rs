@@ -14,6 +14,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use ssc_attest::{authenticode, file, pcr};
+use ssc_crypto::Digest;
 use ssc_proto::Name;
 
 use crate::home::Home;
@@ -63,6 +64,9 @@ enum Command {
         #[arg(long)]
         name: Option<Name>,
     },
+    /// Show the reference values of a unified EFI image. It needs no key
+    #[command(after_help = "Example:\n  ssc-provider measure ssc.efi")]
+    Measure { image: PathBuf },
     /// Withdraw a host's certificate or a release
     #[command(subcommand, after_help = "Example:\n  ssc-provider revoke release 1.0")]
     Revoke(Revoke),
@@ -96,10 +100,12 @@ enum Revoke {
     },
 }
 
+/// An EFI image has about 25 MiB.
+const MAX_FILE: u64 = 256 << 20;
 const PUBLISH: &str = "Tenants learn of it from the next `ssc-provider export-trust FILE`.";
 
 fn main() -> ExitCode {
-    let report = run(Arguments::parse().command);
+    let report = run(ssc_manual::parse::<Arguments>().command);
     match report.and_then(|report| Ok(writeln!(io::stdout(), "{report}")?)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -125,6 +131,7 @@ fn run(command: Command) -> Result<String> {
             enrol::enrol(&home()?, &address, name, &endorsement.load()?)
         }
         Command::SignRelease { image, name } => sign_release(&home()?, &image, name),
+        Command::Measure { image } => Ok(reference_values(&measure(&image)?)),
         Command::Revoke(Revoke::Host { name }) => {
             home()?.update(|records| records.revoke_host(&name))?;
             Ok(format!("Revoked host {name}. {PUBLISH}"))
@@ -139,13 +146,20 @@ fn run(command: Command) -> Result<String> {
     }
 }
 
-fn sign_release(home: &Home, path: &Path, name: Option<Name>) -> Result<String> {
-    let image = authenticode::hash(&read(path)?).with_context(|| {
+fn measure(path: &Path) -> Result<Digest> {
+    authenticode::hash(&read(path)?).with_context(|| {
         format!("{} is not a release (give the unified EFI image)", path.display())
-    })?;
+    })
+}
+
+fn reference_values(image: &Digest) -> String {
+    format!("  image  {image}\n  PCR 4  {}", pcr::after_booting(image))
+}
+
+fn sign_release(home: &Home, path: &Path, name: Option<Name>) -> Result<String> {
+    let image = measure(path)?;
     let name = home.update(|records| records.add_release(image, name))?;
-    let pcr = pcr::after_booting(&image);
-    Ok(format!("Signed release {name}. {PUBLISH}\n  image  {image}\n  PCR 4  {pcr}"))
+    Ok(format!("Signed release {name}. {PUBLISH}\n{}", reference_values(&image)))
 }
 
 fn export_trust(home: &Home, path: &Path, valid_days: Option<u16>) -> Result<String> {
@@ -166,5 +180,5 @@ fn export_trust(home: &Home, path: &Path, valid_days: Option<u16>) -> Result<Str
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+    file::read(path, MAX_FILE).with_context(|| format!("cannot read {}", path.display()))
 }

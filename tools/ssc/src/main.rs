@@ -18,7 +18,6 @@ mod output;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
 use ssc_proto::tenant::{Request, VmOp};
 
 use cli::{Cli, Command, ProgramCommand, SaveCommand, SdCommand, TrustCommand};
@@ -30,7 +29,7 @@ use home::Home;
 use host::Udom0;
 
 fn main() -> ExitCode {
-    run(Cli::parse()).unwrap_or_else(|error| {
+    run(ssc_manual::parse()).unwrap_or_else(|error| {
         output::error(&error);
         ExitCode::FAILURE
     })

@@ -8,8 +8,7 @@ mod parking;
 mod show;
 mod top;
 
-use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Read, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{self, Path};
 use std::process::{self, ExitCode};
@@ -17,7 +16,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::Parser;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ssc_cloud::Invitation;
@@ -33,7 +31,7 @@ const INTERVAL: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 fn main() -> ExitCode {
-    match run(Cli::parse().command) {
+    match run(ssc_manual::parse::<Cli>().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("sscadm: {error:#}");
@@ -132,12 +130,8 @@ fn invitation(path: &Path) -> Result<Vec<u8>> {
 }
 
 fn read_within(path: &Path, limit: usize, writer: &str) -> Result<Vec<u8>> {
-    let mut file = Vec::new();
-    File::open(path)
-        .and_then(|source| source.take(limit as u64 + 1).read_to_end(&mut file))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(file.len() <= limit, "{} is too large to be what `{writer}` writes", path.display());
-    Ok(file)
+    ssc_attest::file::read(path, limit as u64)
+        .with_context(|| format!("cannot read {} as what `{writer}` writes", path.display()))
 }
 
 fn hand_over(request: &Request, file: &[u8]) -> Result<()> {

@@ -161,7 +161,7 @@ impl<'x> Building<'x> {
 
     /// Takes what [`Xen::vcpus`] gave.
     pub fn set_vcpus(&mut self, context: &[u8]) -> io::Result<()> {
-        let mut own = crate::saving::of_vcpus(context)?;
+        let mut own = crate::saving::loadable_vcpus(context)?;
         let (bytes, size) = (own.as_mut_ptr(), own.len() as u32);
         // SAFETY: the handle is open, and the pointer and length are those of one vector.
         check(unsafe { ffi::xc_domain_hvm_setcontext(self.xen.0, self.domid.into(), bytes, size) })

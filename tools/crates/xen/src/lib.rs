@@ -24,7 +24,7 @@ pub use console::Console;
 pub use control::{DomainInfo, HostInfo, Share, Shutdown, Status, Xen};
 pub use delegation::{GuestMemory, Holding, Registers};
 pub use events::Events;
-pub use saving::{DirtyLog, Gathered, feature_name};
+pub use saving::{DirtyLog, Gathered, feature_name, loadable_vcpus};
 pub use store::{Access, OfferedRing, Store};
 pub use traps::{Event, Monitor, Post};
 pub use watch::{STORE_SOCKET, Watch};

@@ -50,7 +50,7 @@ impl Xen {
         };
         let mut context = vec![0; get(std::ptr::null_mut(), 0)? as usize];
         let size = get(context.as_mut_ptr(), context.len() as u32)?;
-        of_vcpus(&context[..size as usize])
+        loadable_vcpus(&context[..size as usize])
     }
 
     pub fn log_dirty(&self, vm: u16, op: DirtyLog, dirty: &mut [u64]) -> io::Result<()> {
@@ -86,7 +86,7 @@ pub fn feature_name(bit: usize) -> String {
 }
 
 /// The records that a save may hold, each once, if all are safe to give to Xen.
-pub(crate) fn of_vcpus(mut context: &[u8]) -> io::Result<Vec<u8>> {
+pub fn loadable_vcpus(mut context: &[u8]) -> io::Result<Vec<u8>> {
     let (mut kept, mut latest) = (Vec::new(), (END, 0));
     while let Some((&descriptor, rest)) = context.split_first_chunk::<8>() {
         let word = u64::from_le_bytes(descriptor);
@@ -127,7 +127,7 @@ mod tests {
     }
 
     fn load(records: &[&[u8]]) -> io::Result<Vec<u8>> {
-        of_vcpus(&[&records.concat()[..], &[0; 8]].concat())
+        loadable_vcpus(&[&records.concat()[..], &[0; 8]].concat())
     }
 
     #[test]
@@ -135,7 +135,7 @@ mod tests {
         let (cpu, timer) = (cpu((0, 0)), record(10, 8, &[]));
         let kept = load(&[&cpu, &lapic(16), &timer]).unwrap();
         assert_eq!(kept, [&cpu[..], &lapic(16), &[0; 8]].concat());
-        assert!((0..kept.len()).all(|length| of_vcpus(&kept[..length]).is_err()));
+        assert!((0..kept.len()).all(|length| loadable_vcpus(&kept[..length]).is_err()));
         assert!(load(&[&cpu, &cpu]).is_err());
     }
 

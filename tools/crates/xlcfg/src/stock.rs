@@ -4,8 +4,6 @@ use ssc_proto::Name;
 
 use crate::SERVICE_MEMORY_MIB;
 
-/// How many a firewall serves in its default memory.
-const FIREWALL_VIFS: usize = 8;
 /// Its two rings, and the pages behind them.
 const MIB_FOR_A_VIF: u32 = 2;
 
@@ -21,6 +19,8 @@ pub struct Stock {
     pub name: &'static str,
     pub serves: Serves,
     pub memory_mib: u32,
+    /// How many it serves in that memory, where that is tight.
+    vifs: Option<usize>,
     /// What its `config` is, if it needs one.
     pub config: Option<&'static str>,
     /// It gets an empty one if it is given none.
@@ -28,7 +28,14 @@ pub struct Stock {
 }
 
 const fn stock(name: &'static str, serves: Serves, config: Option<&'static str>) -> Stock {
-    Stock { name, serves, memory_mib: SERVICE_MEMORY_MIB, config, config_is_optional: false }
+    Stock {
+        name,
+        serves,
+        memory_mib: SERVICE_MEMORY_MIB,
+        vifs: None,
+        config,
+        config_is_optional: false,
+    }
 }
 
 pub const STOCK: [Stock; 12] = [
@@ -39,7 +46,11 @@ pub const STOCK: [Stock; 12] = [
     Stock { memory_mib: 160, ..stock("vault", Serves::Disks, None) },
     Stock { memory_mib: 192, ..stock("integrity", Serves::Disks, Some("a list of paths")) },
     Stock { config_is_optional: true, ..stock("checkpoint", Serves::Disks, Some("a schedule")) },
-    Stock { memory_mib: 64, ..stock("firewall", Serves::Vifs, Some("a file of nftables rules")) },
+    Stock {
+        memory_mib: 64,
+        vifs: Some(8),
+        ..stock("firewall", Serves::Vifs, Some("a file of nftables rules"))
+    },
     Stock { memory_mib: 448, ..stock("ids", Serves::Vifs, Some("a file of Snort rules")) },
     stock("tls", Serves::Vifs, Some("a folder with tls.conf")),
     stock("vmwall", Serves::Vifs, Some("a list of programs")),
@@ -54,7 +65,7 @@ impl Stock {
 
     /// The least memory in which it serves that many vifs. With less, its kernel may give up.
     pub fn memory_for(&self, vifs: usize) -> Option<u32> {
-        let more = vifs.saturating_sub(FIREWALL_VIFS) as u32;
-        (self.name == "firewall" && more > 0).then(|| self.memory_mib + more * MIB_FOR_A_VIF)
+        let more = vifs.saturating_sub(self.vifs?) as u32;
+        (more > 0).then(|| self.memory_mib + more * MIB_FOR_A_VIF)
     }
 }
