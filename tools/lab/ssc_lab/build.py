@@ -27,6 +27,11 @@ class Build:
     def efi_image(self, stock: bool) -> Path:
         return self.file("host/stock.efi" if stock else "host/ssc.efi")
 
+    def root_image(self) -> Path:
+        """Sdom0's file system or, as the package has it, a whole disk that holds one."""
+        whole = self.folder / "host/ssc-host.qcow2"
+        return whole if whole.exists() else self.file("host/sdom0.img")
+
     def tool(self, program: str | Path) -> list[str]:
         """The command line that runs a program with the build root's libraries."""
         return [str(_LAB_SOURCE / "from-root.sh"), str(self.file("root").resolve()), str(program)]
@@ -43,5 +48,5 @@ class Build:
 
     def identity(self, stock: bool) -> str:
         """Changes whenever an image is rebuilt of which a lab keeps a copy."""
-        images = [self.efi_image(stock).stat(), self.file("host/sdom0.img").stat()]
+        images = [self.efi_image(stock).stat(), self.root_image().stat()]
         return " ".join(f"{image.st_size}@{image.st_mtime_ns}" for image in images)

@@ -8,6 +8,8 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import fields
+from pathlib import Path
 from typing import NoReturn
 
 from ssc_lab import lab, network, parties, state
@@ -25,9 +27,9 @@ def _open() -> Lab:
 
 
 def _up(args: argparse.Namespace) -> None:
-    request = Request(
-        args.hosts, args.stock, args.enrol, args.memory, args.internet, args.durable, args.cloud
-    )
+    if args.stock and args.image:
+        raise LabError("a host image boots SSC: give only one of --stock and --image")
+    request = Request(**{field.name: getattr(args, field.name) for field in fields(Request)})
     lab.up(state.lab_folder(), Build.from_environment(), request)
     hint = "ssc-lab ssh h1 -- xl info" if args.stock else 'eval "$(ssc-lab env alice)"; ssc login'
     print(f"The lab is up. Next: {hint}", file=sys.stderr)
@@ -127,15 +129,21 @@ def _mebibytes(text: str) -> int:
     return size
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def _file(text: str) -> str:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"{text} is not a file")
+    return str(Path(text).resolve())
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
         prog="ssc-lab",
         description="Run real SSC hosts under QEMU, on loopback only.\n"
         "SSC_LAB names the lab's folder (default: ~/.local/state/ssc-lab).",
         epilog='example:\n  ssc-lab up\n  eval "$(ssc-lab env alice)"\n  ssc login',
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(
         name: str, action: Callable[[argparse.Namespace], None], summary: str, example: str
@@ -158,10 +166,24 @@ def _parser() -> argparse.ArgumentParser:
     kind.add_argument(
         "--cloud", action="store_true", help="add etcd, two controllers and the dashboard host d1"
     )
-    up.add_argument("--memory", type=_mebibytes, metavar="SIZE", help="of each host (default: 4G)")
+    up.add_argument(
+        "--memory",
+        dest="memory_mib",
+        type=_mebibytes,
+        metavar="SIZE",
+        help="of each host (default: 4G)",
+    )
     up.add_argument("--no-enrol", dest="enrol", action="store_false", help="skip enrolment")
     up.add_argument("--internet", action=switch, help="let Sdom0 reach this machine's networks")
     up.add_argument("--durable", action=switch, help="pass disk flushes on, which is slower")
+    up.add_argument("--image", type=_file, metavar="FILE", help="boot this host disk image")
+    up.add_argument(
+        "--secure-boot",
+        type=_file,
+        metavar="VARS",
+        help="enforce Secure Boot, with the keys in this file of OVMF's variables",
+    )
+    up.add_argument("--nvme", action="store_true", help="emulate NVMe and e1000e, not virtio")
 
     env = command(
         "env", _env, "print the shell variables of a tenant", 'eval "$(ssc-lab env alice)"'
@@ -195,7 +217,7 @@ def _parser() -> argparse.ArgumentParser:
 
     down = command("down", _down, "cut the power of all hosts", "ssc-lab down --purge")
     down.add_argument("--purge", action="store_true", help="also delete all disks and keys")
-    return parser
+    return top
 
 
 def main() -> int:
@@ -203,7 +225,7 @@ def main() -> int:
     ours, words = sys.argv[1:], []
     if ours[:1] in (["ssh"], ["client"]) and "--" in ours:
         ours, words = ours[: ours.index("--")], ours[ours.index("--") + 1 :]
-    args = _parser().parse_args(ours)
+    args = parser().parse_args(ours)
     args.words = [*getattr(args, "words", []), *words]
     try:
         args.action(args)

@@ -1,6 +1,7 @@
-"""A host's two disks: Sdom0's root, made once, and the EFI partition, packed at each start."""
+"""A host's disks: Sdom0's root, made once, and the EFI partition, packed at each start."""
 
 import errno
+import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -10,12 +11,37 @@ from ssc_lab.build import Build
 from ssc_lab.errors import LabError, run
 
 MIB = 1 << 20
+EFI_IMAGE = "EFI/BOOT/BOOTX64.EFI"
 _ROOT_OFFSET = MIB
+_ESP_TYPE = "C12A7328-F81F-11D2-BA4B-00A0C93EC93B"
 
 
-def make_root_disk(build: Build, disk: Path, files: dict[str, str]) -> None:
-    """A GPT disk with Sdom0's image as its partition `ssc-root`, and `files` added to that."""
-    image = build.file("host/sdom0.img")
+def make_root_disk(build: Build, whole: Path | None, disk: Path, files: dict[str, str]) -> None:
+    """A copy of a `whole` disk or of the build's, with `files` added to its `ssc-root`."""
+    image = whole or build.root_image()
+    if whole or image.suffix == ".qcow2":
+        run(f"copy {image}", [*build.tool("qemu-img"), "convert", "-O", "raw", image, disk])
+    else:
+        _partition(build, image, disk)
+    _add_files(build, disk, files)
+
+
+def copy_efi_image(build: Build, disk: Path, to: Path) -> None:
+    esp = f"{disk.name}@@{_offset(build, disk, 'type', _ESP_TYPE)}"
+    command = [*build.tool("mcopy"), "-n", "-i", esp, f"::{EFI_IMAGE}", str(to)]
+    run(f"read {EFI_IMAGE} from the host image", command, cwd=disk.parent, env=_for_fat(build))
+
+
+def _offset(build: Build, disk: Path, field: str, value: str) -> int:
+    sfdisk = [*build.tool("sfdisk"), "--json", disk.name]
+    table = json.loads(run("read the host image's partitions", sfdisk, cwd=disk.parent))
+    for partition in table["partitiontable"].get("partitions", []):
+        if partition.get(field) == value:
+            return int(partition["start"]) * 512
+    raise LabError(f"the host image has no partition of {field} {value}: give one from `make dist`")
+
+
+def _partition(build: Build, image: Path, disk: Path) -> None:
     size = image.stat().st_size
     with disk.open("wb") as target:
         target.truncate(_ROOT_OFFSET + size + MIB)
@@ -23,7 +49,6 @@ def make_root_disk(build: Build, disk: Path, files: dict[str, str]) -> None:
     table = f"label: gpt\nstart={_ROOT_OFFSET // 512}, size={size // 512}, name=ssc-root\n"
     sfdisk = [*build.tool("sfdisk"), "--no-reread", "--no-tell-kernel", "--wipe=never", disk.name]
     run("partition a host's disk", sfdisk, stdin=table, cwd=disk.parent)
-    _add_files(build, disk, files)
 
 
 def extents(file: int) -> Iterator[tuple[int, int]]:
@@ -61,7 +86,8 @@ def _add_files(build: Build, disk: Path, files: dict[str, str]) -> None:
                 f"write {number} {path}",
                 f"dump {path} {number}.back",
             ]
-        debugfs = [*build.tool("debugfs"), "-w", "-f", "-", f"../{disk.name}?offset={_ROOT_OFFSET}"]
+        root = f"../{disk.name}?offset={_offset(build, disk, 'name', 'ssc-root')}"
+        debugfs = [*build.tool("debugfs"), "-w", "-f", "-", root]
         run("write to a host's disk", debugfs, stdin="\n".join(commands), cwd=Path(scratch))
         # debugfs exits 0 whatever happens, which suits `mkdir` and `rm` above but not `write`.
         for number, (path, text) in enumerate(files.items()):
@@ -74,11 +100,13 @@ def pack_esp(build: Build, folder: Path, disk: Path) -> None:
     content = sum(file.stat().st_size for file in folder.rglob("*"))
     with disk.open("wb") as target:
         target.truncate((content // MIB + 64) * MIB)
-    # FAT's code page comes from a plug-in of the C library, which must be of the same version.
-    plugins = build.file("root") / "usr/lib/x86_64-linux-gnu/gconv"
-    env = {**os.environ, "GCONV_PATH": str(plugins)}
     commands = [[*build.tool("mkfs.fat"), "--invariant", "-n", "ESP", disk.name]]
     if entries := sorted(map(str, folder.iterdir())):
         commands.append([*build.tool("mcopy"), "-s", "-i", disk.name, *entries, "::"])
     for command in commands:
-        run(f"pack {folder}", command, cwd=disk.parent, env=env)
+        run(f"pack {folder}", command, cwd=disk.parent, env=_for_fat(build))
+
+
+def _for_fat(build: Build) -> dict[str, str]:
+    """Its code page comes from a plug-in of the C library, which must be of the same version."""
+    return {**os.environ, "GCONV_PATH": str(build.file("root") / "usr/lib/x86_64-linux-gnu/gconv")}

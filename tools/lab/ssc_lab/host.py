@@ -18,9 +18,10 @@ DASHBOARD = "d1"
 _DASHBOARD_NUMBER = 200
 _BOOT_SECONDS = 600
 _TAIL_LINES = 30
-_ESCAPES = re.compile(r"\x1b(\[[0-9;=?!]*[A-Za-z]|[^\[])|\r")
+_ESCAPES = re.compile(r"\x1b(\[[0-9;=?!]*[A-Za-z]|[^\[])|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # What the serial log shows once a boot can no longer succeed.
 _DEAD_ENDS = {
+    r"BdsDxe: failed to load .*Access Denied": "Secure Boot refused the image",
     r"No bootable option|starting Boot\w+ \"(UiApp|EFI )": "firmware found nothing to boot",
     r"\(XEN\).* (Panic on CPU|FATAL TRAP|Manual reset required)": "Xen stopped",
     r"Hardware Dom\d+ (halted|crashed|shutdown)|System halted": "the host halted",
@@ -49,22 +50,27 @@ class Host:
     def is_running(self) -> bool:
         return self._qemu.pid() is not None
 
-    def create(self, stock: bool, shared_storage: bool) -> None:
+    def create(self, settings: Settings) -> None:
         """Make the host's folder, whole or not at all."""
         build, draft = self._build, self.folder.with_suffix(".new")
         shutil.rmtree(draft, ignore_errors=True)
-        (draft / "esp/EFI/BOOT").mkdir(parents=True)
-        shutil.copyfile(build.efi_image(stock), draft / "esp/EFI/BOOT/BOOTX64.EFI")
-        shutil.copyfile(build.file("root/usr/share/OVMF/OVMF_VARS_4M.fd"), draft / "vars.fd")
+        draft.mkdir()
+        image = Path(settings.image) if settings.image else None
+        if not image:
+            (efi := draft / "esp" / disks.EFI_IMAGE).parent.mkdir(parents=True)
+            shutil.copyfile(build.efi_image(settings.stock), efi)
+        blank = build.file("root/usr/share/OVMF/OVMF_VARS_4M.fd")
+        shutil.copyfile(settings.secure_boot or blank, draft / "vars.fd")
         tpm.manufacture(build, self.folder.parent, draft / "tpm")
-        files = identity.make(build, draft, self.name, self.number, shared_storage)
-        disks.make_root_disk(build, draft / "disk.img", files)
+        files = identity.make(build, draft, self.name, self.number, settings)
+        disks.make_root_disk(build, image, draft / "disk.img", files)
         draft.rename(self.folder)
 
     def power_on(self, settings: Settings, network: Network) -> None:
         """Start the host. `ports` change only if the last ones are no longer free."""
         self.power_off()
-        disks.pack_esp(self._build, self.folder / "esp", self.folder / "esp.img")
+        if not settings.image:
+            disks.pack_esp(self._build, self.folder / "esp", self.folder / "esp.img")
         if self.serial_log.exists():
             self.serial_log.replace(self.folder / "serial.previous.log")
         self._swtpm.start(tpm.command(self._build), (self.folder / tpm.SOCKET).exists)

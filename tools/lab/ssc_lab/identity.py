@@ -6,6 +6,7 @@ from pathlib import Path
 from ssc_lab import machine, nas, network
 from ssc_lab.build import Build
 from ssc_lab.errors import run
+from ssc_lab.state import Settings
 
 BRIDGE = "xenbr0"
 STORAGE = "/var/lib/ssc/storage"
@@ -32,6 +33,7 @@ _MOUNT = f"""\
 ExecStartPre=sh -c 'mkdir -p {STORAGE}; until mountpoint -q {STORAGE} || \\
     mount -t nfs4 -o vers=4.2,addr={nas.ADDRESS} {nas.ADDRESS}:/ {STORAGE}; do sleep 1; done'
 """
+_SHARED_STORAGE = {"/etc/systemd/system/ssc-node.service.d/lab.conf": _MOUNT}
 
 # Under emulation, each device that udev visits and each module that it loads delays the boot.
 _COLDPLUG = """\
@@ -56,6 +58,12 @@ _IDLE_UNITS = (
 )
 # And compiling system-call filters for systemd's own services takes seconds each.
 _NO_FILTERS = "[Manager]\nManagerEnvironment=SYSTEMD_SECCOMP=0\n"
+_SHORT_BOOT = {
+    "/etc/systemd/system/systemd-udev-trigger.service.d/lab.conf": _COLDPLUG,
+    "/etc/systemd/system.conf.d/lab.conf": _NO_FILTERS,
+    "/etc/modprobe.d/lab.conf": _MODULES,
+    **{f"/etc/systemd/system/{unit}": "" for unit in _IDLE_UNITS},
+}
 
 _SSH = """\
 User root
@@ -76,9 +84,7 @@ ConnectTimeout 60
 """
 
 
-def make(
-    build: Build, folder: Path, name: str, number: int, shared_storage: bool
-) -> dict[str, str]:
+def make(build: Build, folder: Path, name: str, number: int, settings: Settings) -> dict[str, str]:
     """Write our side of ssh into the host's folder, and return the files for its disk."""
     _, client_public = _key_pair(build, folder / "ssh_key")
     host_private, host_public = _key_pair(build, folder / "host_key")
@@ -96,15 +102,12 @@ def make(
         "/etc/systemd/system/ssh.service.d/lab.conf": (
             "[Unit]\nWants=lab-ready.service\n\n[Service]\nExecStartPre=\n"
         ),
-        "/etc/systemd/system/systemd-udev-trigger.service.d/lab.conf": _COLDPLUG,
-        "/etc/systemd/system.conf.d/lab.conf": _NO_FILTERS,
-        **{f"/etc/systemd/system/{unit}": "" for unit in _IDLE_UNITS},
-        **({"/etc/systemd/system/ssc-node.service.d/lab.conf": _MOUNT} if shared_storage else {}),
-        "/etc/modprobe.d/lab.conf": _MODULES,
+        **({} if settings.image or settings.nvme else _SHORT_BOOT),
+        **(_SHARED_STORAGE if settings.shared_storage else {}),
         # These addresses are fixed in QEMU's user network.
         "/etc/systemd/network/10-management.network": (
             f"[Match]\nPermanentMACAddress={machine.management_mac(number)}\n\n"
-            f"[Network]\n{static}Address=10.0.2.15/24\nGateway=10.0.2.2\n"
+            f"[Network]\n{static}Address=10.0.2.15/24\nGateway=10.0.2.2\nDNS=10.0.2.3\n"
         ),
         "/etc/systemd/network/10-uplink.network": (
             f"[Match]\nPermanentMACAddress={machine.uplink_mac(number)}\n\n"

@@ -15,6 +15,9 @@ from ssc_lab.parties import Parties
 from ssc_lab.progress import stage
 from ssc_lab.state import Ports, Settings
 
+# What a lab keeps from its first `up`.
+_FIXED = ("image", "secure_boot", "nvme")
+
 
 @dataclass(frozen=True)
 class Request:
@@ -27,6 +30,9 @@ class Request:
     internet: bool | None
     durable: bool | None
     cloud: bool
+    image: str | None
+    secure_boot: str | None
+    nvme: bool
 
 
 class Lab:
@@ -60,6 +66,12 @@ class Lab:
             raise LabError(f"the lab in {self.folder} runs stock Xen: add --stock, or {afresh}")
         if self.is_stale():
             raise LabError(f"the lab in {self.folder} was made from another build: {afresh}")
+        for name in _FIXED:
+            if getattr(request, name) and getattr(request, name) != getattr(settings, name):
+                option = f"--{name.replace('_', '-')}"
+                raise LabError(
+                    f"the lab in {self.folder} was not made with that {option}: {afresh}"
+                )
         had = len(settings.hosts.keys() - {DASHBOARD})
         count = request.hosts or had or 1
         if count < had:
@@ -91,13 +103,17 @@ class Lab:
     def up(self, request: Request) -> None:
         self._adopt(request)
         stock, hosts = self.settings.stock, self.hosts
+        for host in hosts:
+            if not host.folder.exists():
+                with stage(f"make {host.name}'s disk and TPM"):
+                    host.create(self.settings)
         parties = Parties(self.folder, self.build)
         if not stock:
-            parties.create()
+            parties.create(hosts[0] if self.settings.image else None)
         if self.network.holder.pid() is None and any(host.is_running() for host in hosts):
             raise LabError("the lab's network has died: run `ssc-lab down`, then `ssc-lab up`")
         self.network.start()
-        if shared := self.settings.shared_storage:
+        if self.settings.shared_storage:
             with stage("start the file server"):
                 nas = Nas(self.folder, self.build)
                 nas.start(self.network, self.settings.durable)
@@ -107,9 +123,6 @@ class Lab:
                 self.cloud.start(self.settings.durable)
 
         for host in hosts:
-            if not host.folder.exists():
-                with stage(f"make {host.name}'s disk and TPM"):
-                    host.create(stock, shared)
             if not host.is_running():
                 host.power_on(self.settings, self.network)
                 state.save(self.folder, self.settings)
@@ -132,7 +145,8 @@ class Lab:
 
 def up(folder: Path, build: Build, request: Request) -> Lab:
     network.check()
-    fresh = Settings(request.stock, build.identity(request.stock))
+    fixed = {name: getattr(request, name) for name in _FIXED}
+    fresh = Settings(request.stock, build.identity(request.stock), **fixed)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with state.locked(folder):
         if not state.exists(folder):

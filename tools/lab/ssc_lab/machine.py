@@ -30,7 +30,6 @@ def uplink_mac(number: int) -> str:
 
 
 def command(build: Build, settings: Settings, number: int, ports: Ports, tap: int) -> list[str]:
-    cache = _cache(settings.durable)
     forwards = (
         f"hostfwd=tcp:127.0.0.1:{ports.ssh}-:22,"
         f"guestfwd=tcp:{READY_ADDRESS}:{READY_PORT}-file:{READY_FILE}"
@@ -46,18 +45,16 @@ def command(build: Build, settings: Settings, number: int, ports: Ports, tap: in
         ("-tpmdev", "emulator,id=tpm,chardev=swtpm"),
         ("-device", "tpm-tis,tpmdev=tpm"),
         # Firmware tries disks in this order. `bootindex` would overwrite the order in vars.fd.
-        ("-drive", f"if=none,id=esp,format=raw,cache={cache},file=esp.img"),
-        ("-device", f"virtio-blk-pci,drive=esp,{_VIRTIO}"),
-        ("-drive", f"if=none,id=root,format=raw,cache={cache},discard=unmap,file=disk.img"),
-        ("-device", f"virtio-blk-pci,drive=root,{_VIRTIO}"),
+        *([] if settings.image else _disk("esp", "esp.img", settings)),
+        *_disk("root", "disk.img", settings),
         ("-netdev", f"user,id=management,ipv6=off,restrict={restrict},{forwards}"),
-        ("-device", _nic("management", management_mac(number))),
+        ("-device", _nic("management", management_mac(number), settings.nvme)),
         ("-netdev", f"tap,id=uplink,fd={tap}"),
-        ("-device", _nic("uplink", uplink_mac(number))),
+        ("-device", _nic("uplink", uplink_mac(number), settings.nvme)),
         # A device whose DMA Sdom0 can aim anywhere, to try the IOMMU with.
         ("-device", "edu,dma_mask=0xffffffffffff"),
     ]
-    return _qemu(build, options)
+    return _qemu(build, options, secure=bool(settings.secure_boot))
 
 
 def nas(build: Build, durable: bool, tap: int) -> list[str]:
@@ -79,11 +76,19 @@ def _cache(durable: bool) -> str:
     return "writeback" if durable else "unsafe"
 
 
-def _qemu(build: Build, own: list[tuple[str, str]]) -> list[str]:
-    firmware = str(build.file("root/usr/share/OVMF/OVMF_CODE_4M.fd").resolve()).replace(",", ",,")
+def _disk(name: str, file: str, settings: Settings) -> list[tuple[str, str]]:
+    drive = f"if=none,id={name},format=raw,cache={_cache(settings.durable)},discard=unmap"
+    device = f"nvme,serial={name}" if settings.nvme else f"virtio-blk-pci,{_VIRTIO}"
+    return [("-drive", f"{drive},file={file}"), ("-device", f"{device},drive={name}")]
+
+
+def _qemu(build: Build, own: list[tuple[str, str]], secure: bool = False) -> list[str]:
+    code, smm = ("OVMF_CODE_4M.secboot.fd", "on") if secure else ("OVMF_CODE_4M.fd", "off")
+    firmware = str(build.file(f"root/usr/share/OVMF/{code}").resolve()).replace(",", ",,")
     options = [
         ("-accel", "tcg,thread=multi"),
-        ("-machine", "q35,sata=off,smbus=off,i8042=off,vmport=off,smm=off"),
+        ("-machine", f"q35,sata=off,smbus=off,i8042=off,vmport=off,smm={smm}"),
+        ("-global", f"driver=cfi.pflash01,property=secure,value={smm}"),
         ("-display", "none"),
         ("-serial", "file:serial.log"),
         ("-drive", f"if=pflash,format=raw,readonly=on,file={firmware}"),
@@ -98,6 +103,7 @@ def _qemu(build: Build, own: list[tuple[str, str]]) -> list[str]:
     return [*qemu, "-nodefaults", "-no-user-config", *(word for pair in options for word in pair)]
 
 
-def _nic(netdev: str, mac: str) -> str:
+def _nic(netdev: str, mac: str, intel: bool = False) -> str:
+    model = "e1000e" if intel else f"virtio-net-pci,{_VIRTIO}"
     # An option ROM would be measured into PCR 2.
-    return f"virtio-net-pci,netdev={netdev},mac={mac},romfile=,{_VIRTIO}"
+    return f"{model},netdev={netdev},mac={mac},romfile="

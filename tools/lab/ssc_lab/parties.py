@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from ssc_lab import tpm
+from ssc_lab import disks, tpm
 from ssc_lab.build import Build
 from ssc_lab.errors import run
 from ssc_lab.host import Host
@@ -30,8 +30,8 @@ class Parties:
         self._build = build
         self._trust = lab / "trust.json"
 
-    def create(self) -> None:
-        """Make the provider and the tenants, who need no host."""
+    def create(self, image_of: Host | None) -> None:
+        """Make the tenants, and the provider, which signs a host's EFI image or the build's."""
         if (mark := self._lab / "parties.done").exists():
             return
         with stage("make the provider and the tenants"):
@@ -39,7 +39,12 @@ class Parties:
                 shutil.rmtree(home, ignore_errors=True)
             (self._lab / "tenants").mkdir()
             self._provider("init", "--name", "lab")
-            self._provider("sign-release", self._build.efi_image(stock=False))
+            if image_of:
+                release = self._lab / "release.efi"
+                disks.copy_efi_image(self._build, image_of.folder / "disk.img", release)
+            else:
+                release = self._build.efi_image(stock=False)
+            self._provider("sign-release", release)
             for name in TENANTS:
                 self._tenant(name, "init")
             self._publish_trust()

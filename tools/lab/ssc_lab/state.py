@@ -31,6 +31,9 @@ class Settings:
     durable: bool = False
     shared_storage: bool = False
     cloud: bool = False
+    image: str | None = None
+    secure_boot: str | None = None
+    nvme: bool = False
     hosts: dict[str, Ports] = field(default_factory=dict)
 
 
