@@ -20,33 +20,16 @@ from conformance.roles import (
     targets_of,
 )
 from conformance.stock import MAKE_ROOM
-from rig.lab import BUILD, CHECKOUT, Lab, built, eventually, run
+from rig.lab import BUILD, RebuiltLab, built, eventually
 from rig.tenant import Tenant
 
+PROBED_SDOM0 = BUILD / "conformance/sdom0.img"
 PROBED_IMAGE = BUILD / "conformance/ssc.efi"
 # Domain 0 makes these only when asked by name.
 ENDS_THE_HOST = ("XENPF_mem_hotadd", "XENPF_enter_acpi_sleep/suspend")
 # Their probes answer through xenstore.
 RELAYED = (UDOM0, OTHER_UDOM0, METER, COMPLIANCE)
 POWER_OFF = "XENPF_enter_acpi_sleep/off"
-
-
-class ProbedLab(Lab):
-    """Made from a build folder that has the test release, which its provider therefore signs."""
-
-    def __init__(self, folder, image):
-        super().__init__(folder / "lab")
-        build = folder / "build"
-        (build / "host").mkdir(parents=True)
-        for name in ("root", "qemu", "bin"):
-            (build / name).symlink_to(BUILD / name)
-        (build / "host/ssc.efi").symlink_to(image.resolve())
-        (build / "host/sdom0.img").symlink_to((BUILD / "conformance/sdom0.img").resolve())
-        self.env["SSC_BUILD"] = str(build)
-
-    def command(self, *words, **options):
-        program = ["python3", "-B", CHECKOUT / "tools/lab/ssc_lab"]
-        return run([*program, *words], env=self.env, **options)
 
 
 class Survey:
@@ -167,7 +150,7 @@ def patched_image(name):
 @contextlib.contextmanager
 def surveyed(image=PROBED_IMAGE):
     with tempfile.TemporaryDirectory(prefix="ssc-test-") as folder:
-        survey = Survey(ProbedLab(Path(folder), image))
+        survey = Survey(RebuiltLab(Path(folder), image, PROBED_SDOM0))
         try:
             survey.lab.up()
             survey.populate()

@@ -16,6 +16,7 @@ from ssc_lab.disks import extents
 CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD = CHECKOUT / "build"
 GUEST = BUILD / "guest"
+CLIENT = "198.51.100.254"
 XEN_BIN = "/usr/lib/xen-4.20/bin"
 
 
@@ -83,6 +84,14 @@ class Lab:
             finally:
                 os.killpg(process.pid, signal.SIGTERM)
 
+    def fetch(self, files, host="h1"):
+        """Files of one folder go over the uplink, which is ten times as fast as ssh."""
+        server = f'exec python3 -m http.server -b {CLIENT} 8000 -d "$0" >/dev/null 2>&1'
+        urls = " ".join(f"{CLIENT}:8000/{file.name}" for file in files)
+        with self.in_background("client", "--", "sh", "-c", server, files[0].parent):
+            eventually("the server", lambda: self.http_status(f"{CLIENT}:8000") == 200)
+            self.root(f"curl -sf --remote-name-all {urls} && sync", host)
+
     def up(self):
         self.command("up", *self.options, timeout=900)
 
@@ -144,6 +153,24 @@ class Lab:
             eventually("Sdom0 to let go", lambda: not self.holdings().changes(before), seconds)
         changes = self.holdings().changes(before)
         assert not changes, f"Sdom0's holdings differ in {changes}"
+
+
+class RebuiltLab(Lab):
+    """Made from a build folder that has another release, which its provider therefore signs."""
+
+    def __init__(self, folder, image, sdom0, *options):
+        super().__init__(folder / "lab", *options)
+        build = folder / "build"
+        (build / "host").mkdir(parents=True)
+        for name in ("root", "qemu", "bin", "nas"):
+            (build / name).symlink_to(BUILD / name)
+        (build / "host/ssc.efi").symlink_to(image.resolve())
+        (build / "host/sdom0.img").symlink_to(sdom0.resolve())
+        self.env["SSC_BUILD"] = str(build)
+
+    def command(self, *words, **options):
+        program = ["python3", "-B", CHECKOUT / "tools/lab/ssc_lab"]
+        return run([*program, *words], env=self.env, **options)
 
 
 def ready(lab):

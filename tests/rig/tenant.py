@@ -157,7 +157,10 @@ class Console:
         return match
 
     def type(self, line):
-        self._process.stdin.write(f"{line}\n".encode())
+        self.press(f"{line}\n")
+
+    def press(self, keys):
+        self._process.stdin.write(keys.encode())
 
     def attempt(self, command):
         """Its exit status and output. The quotes keep the echo from matching the marks."""

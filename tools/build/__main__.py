@@ -1,6 +1,7 @@
 """Builds and checks SSC. `make` is the usual way in.
 
 python3 tools/build                    build everything, and link it into build/
+python3 tools/build dist               make the files of a release, in build/dist/
 python3 tools/build lint               run the linters
 python3 tools/build tcb                count the trusted base
 python3 tools/build test [ARG...]      run the tests; the arguments are pytest's
@@ -14,6 +15,7 @@ import sys
 
 import buildroot
 import checks
+import dist
 import machine
 import product
 import testing
@@ -35,6 +37,8 @@ def main(arguments: list[str]) -> int:
     match arguments:
         case []:
             product.install()
+        case ["dist"]:
+            dist.make()
         case ["lint"]:
             return checks.lint()
         case ["tcb"]:

@@ -7,6 +7,9 @@ mkdir -p /tmp/apt/cache/archives/partial
 touch /tmp/apt/status
 sed 's/#.*//' "$@" | xargs apt-get install --yes --download-only --no-install-recommends \
     -o Dir::State::status=/tmp/apt/status
+mkdir -p /out/var/lib/dpkg
 for package in /tmp/apt/cache/archives/*.deb; do
-    dpkg-deb --fsys-tarfile "$package" | tar -x -C /out --exclude=./usr/share/{doc,man,locale}
+    dpkg-deb --fsys-tarfile "$package" | tar -x -C /out --exclude=./usr/share/{man,locale}
+    # For the list of components.
+    dpkg-deb --field "$package" Package Version | sed '$G' >>/out/var/lib/dpkg/status
 done

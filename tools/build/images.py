@@ -18,10 +18,10 @@ _SMALL_INITRAMFS = (
     " && echo xen-blkfront >usr/share/initramfs-tools/modules.d/xen"
 )
 
-_SDOM0_DEBIAN = debian_step(
+SDOM0_DEBIAN = debian_step(
     "sdom0-debian", "Debian for Sdom0", "tools/sdom0/packages.txt", *_NO_DOCS
 )
-_GUEST_DEBIAN = debian_step(
+GUEST_DEBIAN = debian_step(
     "guest-debian",
     "Debian for the sample guest",
     "tools/guest/packages.txt",
@@ -44,19 +44,17 @@ GUEST = script_step(
     "tools/guest/debian/**/*",
     *_MAKE_EXT4,
     *_INITRAMFS,
-    needs=(KERNEL, _GUEST_DEBIAN),
+    needs=(KERNEL, GUEST_DEBIAN),
 )
 GRUB = script_step("grub", "PVH GRUB", "tools/guest/build-grub.sh", "tools/guest/grub.cfg")
+NAS_PACKAGES = package_step("nas-packages", "Debian's NFS tools", "tools/lab/nas/packages.txt")
 NAS = script_step(
     "nas",
     "the lab's file server",
     "tools/lab/nas/build.sh",
     "tools/lab/nas/init",
     *(f"tools/build/{name}.sh" for name in ("copy-programs", "copy-modules", "pack-initramfs")),
-    needs=(
-        KERNEL,
-        package_step("nas-packages", "Debian's NFS tools", "tools/lab/nas/packages.txt"),
-    ),
+    needs=(KERNEL, NAS_PACKAGES),
 )
 STOCK = script_step(
     "stock",
@@ -74,7 +72,7 @@ _SDOM0_BASE = script_step(
     "tools/sdom0/build-base.sh",
     "tools/sdom0/files/**/*",
     *_MAKE_EXT4,
-    needs=(KERNEL, _SDOM0_DEBIAN),
+    needs=(KERNEL, SDOM0_DEBIAN),
 )
 
 

@@ -39,7 +39,7 @@ PROGRAMS = script_step(
         for files in ("src/**/*", "Cargo.toml")
     ),
 )
-_SD_PACKAGES = package_step(
+SD_PACKAGES = package_step(
     "sd-packages", "Debian's programs for the SDs", "sd-images/*/packages.txt"
 )
 RELEASE = script_step(
@@ -48,7 +48,7 @@ RELEASE = script_step(
     "udom0-image/build.sh",
     *("sd-images/build.sh", "sd-images/*/manifest.sh", "sd-images/*/files/**/*"),
     *("sd-images/agent/sd-bridge", "tools/build/copy-programs.sh", _PACK),
-    needs=(PROGRAMS, SMALL_KERNEL, SERVICE_KERNEL, _SD_PACKAGES, images.GRUB),
+    needs=(PROGRAMS, SMALL_KERNEL, SERVICE_KERNEL, SD_PACKAGES, images.GRUB),
 )
 DOMB = script_step(
     "domb",

@@ -1,0 +1,3 @@
+#!/bin/bash
+# Makes /out/components.tsv.
+python3 tools/dist/components.py
