@@ -117,6 +117,6 @@ def test_a_power_cut(lab, alice, images, kept):
     with in_mid_upload(lab, alice, images[1]) as ssc:
         lab.kill()
     lab.up()
-    assert_is_clear(ssc)
     assert "ssc login" in alice.refused("list")
     alice.login()
+    assert_is_clear(ssc)

@@ -14,6 +14,7 @@ GUIDE = "docs/tenant-guide.md"
 VOL = [*tool("python3"), "-B", BUILD / "volatility/bin/vol", "--offline"]
 
 
+@pytest.mark.full
 def test_a_new_tenant_can_follow_it(lab, tmp_path):
     carol = Tenant(lab, "carol", tmp_path / "home")
     for name in ("examples", "build"):
