@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path};
 
-use ssc_attest::authenticode;
+use ssc_attest::{authenticode, enrolment};
 use ssc_code::{Database, Mode, PAGE};
 use ssc_proto::bundle::Bundle;
 use ssc_proto::{extents, front, node, sd};
@@ -15,6 +15,7 @@ const VOLUME: u64 = 4 << 20;
 
 fn request(op: &[u8]) -> bool {
     accept::<front::Request>(op).is_some()
+        | accept::<enrolment::Step>(op).is_some()
         | accept::<node::FromUdom0>(op).is_some()
         | accept::<node::FromDomb>(op).is_some()
         | accept::<sd::Request>(op).is_some()

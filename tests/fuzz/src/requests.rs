@@ -31,8 +31,8 @@ impl Write for Caller<'_> {
     }
 }
 
-/// A refusal is answered. What is accepted means the same once it has been passed on.
-pub fn accept<Op: Serialize + DeserializeOwned>(op: &[u8]) -> Option<Op> {
+/// A refusal is answered.
+pub fn accept<Op: DeserializeOwned>(op: &[u8]) -> Option<Op> {
     let (call, mut frame) = ([br#"{"version":1,"id":"0123456789ab","op":"#, op, b"}"], Vec::new());
     wire::write_frame(&mut frame, &call.concat()).unwrap();
     let mut caller = Caller { request: &frame, reply: Vec::new() };
@@ -40,10 +40,16 @@ pub fn accept<Op: Serialize + DeserializeOwned>(op: &[u8]) -> Option<Op> {
         assert_printable(wire::outcome::<()>(&mut &caller.reply[..]).unwrap_err());
         return None;
     };
-    let passed = serde_json::to_string(&call.op).unwrap();
+    Some(call.op)
+}
+
+/// What is accepted also means the same once it has been passed on.
+fn relay<Op: Serialize + DeserializeOwned>(op: &[u8]) -> Option<Op> {
+    let op = accept::<Op>(op)?;
+    let passed = serde_json::to_string(&op).unwrap();
     let again: Op = serde_json::from_str(&passed).unwrap();
     assert_eq!(serde_json::to_string(&again).unwrap(), passed);
-    Some(call.op)
+    Some(op)
 }
 
 fn check(op: &VmOp) {
@@ -60,15 +66,15 @@ fn check(op: &VmOp) {
 }
 
 pub fn of_domb(op: &[u8]) -> bool {
-    let from_udom0 = accept::<domb::FromUdom0>(op);
+    let from_udom0 = relay::<domb::FromUdom0>(op);
     if let Some(domb::FromUdom0::Vm(op)) = &from_udom0 {
         check(op);
     }
-    from_udom0.is_some() | accept::<domb::FromNode>(op).is_some()
+    from_udom0.is_some() | relay::<domb::FromNode>(op).is_some()
 }
 
 pub fn of_udom0(op: &[u8]) -> bool {
-    let request = accept::<tenant::Request>(op);
+    let request = relay::<tenant::Request>(op);
     match &request {
         Some(tenant::Request::Vm(op)) => check(op),
         Some(tenant::Request::Alert(alert)) => drop(alert.clone().bounded()),
