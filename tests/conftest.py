@@ -14,7 +14,7 @@ FIRST = [
     *("test_conformance", "test_conformance_layers", "test_lenient_xen", "test_migration"),
     *("test_migration_faults", "test_cloud", "test_shop_apart", "test_cloud_commands"),
     *("test_cloud_sharing", "test_cloud_faults", "test_cloud_liars", "test_dist"),
-    *("test_readme", "test_upgrade", "test_host_image", "test_demo"),
+    *("test_readme", "test_reproducible", "test_upgrade", "test_host_image", "test_demo"),
 ]
 LAST = ["test_faults", "test_power_cut", "test_boot"]
 

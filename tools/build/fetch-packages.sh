@@ -11,5 +11,5 @@ mkdir -p /out/var/lib/dpkg
 for package in /tmp/apt/cache/archives/*.deb; do
     dpkg-deb --fsys-tarfile "$package" | tar -x -C /out --exclude=./usr/share/{man,locale}
     # For the list of components.
-    dpkg-deb --field "$package" Package Version | sed '$G' >>/out/var/lib/dpkg/status
+    { dpkg-deb --field "$package" Package Version && echo; } >>/out/var/lib/dpkg/status
 done
