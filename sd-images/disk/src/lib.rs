@@ -5,6 +5,7 @@ mod outer;
 mod queued;
 #[allow(unsafe_code)]
 mod ublk;
+mod uring;
 
 use std::io;
 

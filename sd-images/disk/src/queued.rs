@@ -9,7 +9,7 @@ use io_uring::types::Fd;
 use io_uring::{IoUring, opcode};
 use ssc_volume::{BLOCK, Device};
 
-use crate::Outer;
+use crate::{Outer, uring};
 
 /// What blkfront's ring holds.
 const DEPTH: usize = 32;
@@ -68,14 +68,7 @@ impl Queued {
             }
             .expect("the ring has room for them all");
         }
-        while self.ring.completion().len() < writes.len() {
-            match self.ring.submit_and_wait(writes.len()) {
-                Err(error) if error.kind() != io::ErrorKind::Interrupted => {
-                    panic!("io_uring: {error}")
-                }
-                _ => {}
-            }
-        }
+        uring::complete(&mut self.ring, writes.len()).expect("io_uring may still hold the buffer");
         for done in self.ring.completion().collect::<Vec<_>>() {
             let Write { offset, bytes } = &writes[done.user_data() as usize];
             let stored = usize::try_from(done.result())

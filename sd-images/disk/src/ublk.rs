@@ -15,6 +15,8 @@ use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use ssc_volume::{BLOCK, SECTOR};
 
+use crate::uring;
+
 const DEPTH: u16 = 32;
 /// The most that blkfront asks for at once.
 const MAX_REQUEST: usize = 128 << 10;
@@ -104,17 +106,10 @@ impl Control {
             .cmd(padded(&fields));
         // SAFETY: `argument` is borrowed until the command has completed, just below.
         unsafe { self.ring.submission().push(&entry.build()) }.map_err(io::Error::other)?;
-        loop {
-            match self.ring.submit_and_wait(1).map(|_| self.ring.completion().next()) {
-                Ok(Some(done)) if done.result() < 0 => {
-                    return Err(io::Error::from_raw_os_error(-done.result()));
-                }
-                Ok(Some(_)) => return Ok(()),
-                Err(error) if error.kind() != io::ErrorKind::Interrupted => {
-                    panic!("io_uring: {error}")
-                }
-                _ => {}
-            }
+        uring::complete(&mut self.ring, 1).expect("io_uring may still hold the argument");
+        match self.ring.completion().next().expect("it has completed").result() {
+            errno @ ..0 => Err(io::Error::from_raw_os_error(-errno)),
+            _ => Ok(()),
         }
     }
 }
@@ -194,10 +189,7 @@ fn run_queue(queue: &File, mut answer: impl FnMut(Request) -> bool) -> io::Resul
     }
     let mut live = DEPTH;
     while live > 0 {
-        match ring.submit_and_wait(1) {
-            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
-            _ => {}
-        }
+        uring::complete(&mut ring, 1)?;
         let mut answers = Vec::new();
         for done in ring.completion().collect::<Vec<_>>() {
             if done.result() == -Errno::NODEV.raw_os_error() {
