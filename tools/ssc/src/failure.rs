@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::LazyLock;
 
+use ssc_crypto::tls::StreamError;
 use ssc_proto::{Cause, Fault, RequestId};
 
 /// Every request of one command carries the same id.
@@ -42,7 +43,12 @@ impl From<Fault> for Failure {
 
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
-        Fault::from(error).into()
+        // OpenSSL gives a broken connection no kind.
+        match error.get_ref().and_then(|inner| inner.downcast_ref::<StreamError>()) {
+            Some(tls) => Fault::new(Cause::Unreachable, format!("the connection broke: {tls}")),
+            None => Fault::from(error),
+        }
+        .into()
     }
 }
 
@@ -86,5 +92,29 @@ pub fn next_step(cause: Cause) -> &'static str {
         Unreachable => "Check the host and the network, and try again.",
         BadRequest => "If the request was sound, check that ssc and the host are of one release.",
         HostNotReady | Device | Internal | Unknown => "Give the operator the request id.",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{self, Read, Write};
+    use std::os::unix::net::UnixStream;
+
+    use ssc_crypto::{SecretKey, tls};
+
+    use super::*;
+
+    #[test]
+    fn a_broken_tls_stream_is_the_networks_fault_and_not_the_hosts() {
+        let key = SecretKey::generate();
+        let [client, server] = [(); 2].map(|()| tls::Endpoint::new(&key, key.public()).unwrap());
+        let (near, far) = UnixStream::pair().unwrap();
+        let server = std::thread::spawn(move || server.accept(far).unwrap());
+        let mut near = client.connect(near).unwrap();
+        server.join().unwrap().get_mut().write_all(b"no record").unwrap();
+
+        let broken = Failure::from(near.read(&mut [0]).unwrap_err());
+        assert_eq!(broken.cause, Some(Cause::Unreachable));
+        assert_eq!(Failure::from(io::Error::other("ours")).cause, Some(Cause::Internal));
     }
 }

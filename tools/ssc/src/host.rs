@@ -148,10 +148,6 @@ pub fn broken_upload(stream: &mut Stream, error: io::Error) -> Failure {
     let _ = stream.get_ref().set_read_timeout(Some(LAST_WORD_TIMEOUT));
     match wire::receive::<Result<(), Fault>>(stream) {
         Ok(Err(fault)) => fault.into(),
-        // OpenSSL gives a broken connection no kind.
-        _ if error.kind() == io::ErrorKind::Other => {
-            io::Error::from(io::ErrorKind::BrokenPipe).into()
-        }
         _ => error.into(),
     }
 }

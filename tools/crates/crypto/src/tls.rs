@@ -11,7 +11,7 @@ use openssl::bn::BigNum;
 use openssl::error::ErrorStack;
 use openssl::hash::MessageDigest;
 use openssl::pkey::Id;
-pub use openssl::ssl::SslStream as Stream;
+pub use openssl::ssl::{Error as StreamError, SslStream as Stream};
 use openssl::ssl::{Ssl, SslContext, SslMethod, SslSessionCacheMode, SslVerifyMode, SslVersion};
 use openssl::x509::{X509, X509NameBuilder, X509Ref};
 
