@@ -49,6 +49,8 @@ pub struct Agent {
     pub(crate) turns: Arc<Slots<DomId>>,
     /// Lets one of a tenant's requests for storage at a time compete for `ledger`.
     pub(crate) storage_turns: Arc<Slots<TenantId>>,
+    /// Spaces out each tenant's reports of trouble.
+    pub(crate) trouble_turns: Arc<Slots<TenantId>>,
     /// domB's first answer, for the parts that cannot change during a boot.
     pub(crate) host: OnceLock<HostInfo>,
 }
@@ -68,6 +70,7 @@ impl Agent {
             links: Mutex::default(),
             turns: Slots::new(1),
             storage_turns: Slots::new(1),
+            trouble_turns: Slots::new(1),
             host: OnceLock::new(),
         }))
     }

@@ -14,7 +14,7 @@ use crate::sync::lock;
 
 const DIAL_TIME: Duration = Duration::from_secs(10);
 /// So that no tenant uses up the journal's rate limit.
-const TROUBLE_REST: Duration = Duration::from_millis(200);
+pub(super) const TROUBLE_REST: Duration = Duration::from_millis(200);
 
 pub fn answer(agent: &Agent, tenant: TenantId, mut stream: UnixStream) {
     let Some(Call { id, op, .. }) = accept(&mut stream, wire::MAX_MESSAGE) else { return };
@@ -52,7 +52,7 @@ fn perform(
             done(agent.shelf(tenant).keep_books(&wire::read_frame(stream, MAX_BOOKS)?))
         }
         Request::Trouble { host, cause } => {
-            let _turn = agent.storage_turns.take(tenant);
+            let _turn = agent.trouble_turns.take(tenant);
             eprintln!("{name}'s dashboard cannot use {host}: {cause} (request {id})");
             std::thread::sleep(TROUBLE_REST);
             done(Ok(()))

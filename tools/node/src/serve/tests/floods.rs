@@ -1,8 +1,12 @@
 //! One tenant's excess costs only that tenant.
 
+use std::time::Instant;
+
+use ssc_cloud::dashboard::Request::Trouble;
 use ssc_crypto::{SecretKey, Signed};
 
 use super::*;
+use crate::serve::dashboard::{self, TROUBLE_REST};
 use crate::serve::front::MAX_LOGINS_OF_TENANT;
 use crate::serve::udom0::MAX_REQUEST;
 
@@ -64,6 +68,26 @@ fn a_tenant_waits_only_for_its_own_turn_and_a_transfer_gives_it_up() {
     upload.set_read_timeout(Some(SOON)).unwrap();
     assert_eq!(wire::outcome(&mut upload), Ok(true));
     assert_eq!(host.store::<Account>(2, StoreOp::Account).unwrap().disk_bytes.used, 6);
+}
+
+#[test]
+fn a_dashboards_reports_of_trouble_are_spaced_out_and_hold_up_nobody_else() {
+    let books = Books::new();
+    let host = Host::start(&books, vec![]);
+    let alice = host.boot(ALICE, 2, Role::Udom0).tenant;
+    let report = |key: PublicKey| {
+        let (mut near, far) = UnixStream::pair().unwrap();
+        send(&mut near, &Trouble { host: name("h2"), cause: Cause::Unreachable });
+        dashboard::answer(&host.agent, (&key).into(), far);
+        wire::outcome::<()>(&mut near).unwrap();
+    };
+    let started = Instant::now();
+    thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(|| report(ALICE)))));
+    assert!(started.elapsed() >= 3 * TROUBLE_REST);
+
+    let _turn = host.agent.trouble_turns.take(alice);
+    report(BOB);
+    host.store::<Account>(2, StoreOp::Account).unwrap();
 }
 
 #[test]
