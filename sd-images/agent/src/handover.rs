@@ -29,21 +29,25 @@ fn offer(program: &str, caller: &mut UnixStream) -> Result<bool, Fault> {
     wire::reply(caller, &has).map(|()| has)
 }
 
+fn state_printed_by(program: &str) -> Result<Vec<u8>, Fault> {
+    let mut child = (Command::new(program).stdin(Stdio::null()))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let (output, mut state) = (child.stdout.take().expect("it is piped"), Vec::new());
+    let ended = thread::spawn(move || child.wait_with_output());
+    output.take(MAX_STATE as u64 + 1).read_to_end(&mut state)?;
+    if state.len() > MAX_STATE {
+        let detail = format!("its state is over {}", format_size(MAX_STATE as u64));
+        return Err(Fault::new(Cause::OverLimit, detail));
+    }
+    check(program, ended.join().expect("it only waits")?).map(|()| state)
+}
+
 pub fn export(caller: &mut UnixStream) -> Result<(), Fault> {
     if offer(EXPORT, caller)? {
         wire::receive::<()>(caller)?;
-        let mut program = (Command::new(EXPORT).stdin(Stdio::null()))
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()?;
-        let (output, mut state) = (program.stdout.take().expect("it is piped"), Vec::new());
-        let ended = thread::spawn(move || program.wait_with_output());
-        output.take(MAX_STATE as u64 + 1).read_to_end(&mut state)?;
-        if state.len() > MAX_STATE {
-            let detail = format!("its state is over {}", format_size(MAX_STATE as u64));
-            return Err(Fault::new(Cause::OverLimit, detail));
-        }
-        check(EXPORT, ended.join().expect("it only waits")?)?;
+        let state = state_printed_by(EXPORT)?;
         wire::reply(caller, &())?;
         wire::write_frame(caller, &state)?;
     }
@@ -85,6 +89,13 @@ mod tests {
         awk.stdin.take().unwrap().write_all(state.as_bytes()).unwrap();
         let ran = awk.wait_with_output().unwrap();
         ran.status.success().then(|| String::from_utf8(ran.stdout).unwrap())
+    }
+
+    #[test]
+    fn an_export_that_fails_or_never_ends_is_refused() {
+        assert_eq!(state_printed_by("echo").unwrap(), b"\n");
+        assert_eq!(state_printed_by("false").unwrap_err().cause, Cause::Service);
+        assert_eq!(state_printed_by("yes").unwrap_err().cause, Cause::OverLimit);
     }
 
     #[test]
