@@ -19,7 +19,7 @@ import dist
 import machine
 import product
 import testing
-from cache import BuildError, Step
+from cache import BuildError, Step, build_all
 
 
 def step_named(name: str) -> Step:
@@ -49,8 +49,7 @@ def main(arguments: list[str]) -> int:
             product.link(testing.LINKS)
             return checks.test(rest)
         case ["step", *names] if names:
-            for name in names:
-                print(step_named(name).build())
+            print(*build_all([step_named(name) for name in names]), sep="\n")
         case ["run", "--with", name, *words] if words:
             return buildroot.call(*words, needs=(step_named(name),))
         case ["run", *words] if words:

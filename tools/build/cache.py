@@ -7,8 +7,10 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +25,10 @@ CACHE = Path(
 # An output is dropped once it is neither among its step's newest nor recently used.
 KEEP_NEWEST = 3
 KEEP_SECONDS = 3600
+
+# Each step may use every core, but most spend a while on one, or on the network.
+_TURNS = threading.Semaphore(2)
+_FAILURES: list[BaseException] = []
 
 
 class BuildError(Exception):
@@ -77,7 +83,8 @@ class Step:
         if not out.exists():
             with locked(home):
                 if not out.exists():
-                    self._make(out, needs)
+                    with _turn():
+                        self._make(out, needs)
                     prune(home)
         os.utime(out)
         return out
@@ -88,17 +95,46 @@ class Step:
         (work / "out").mkdir(parents=True)
         (work / "scratch").mkdir()
         log = out.with_name("log")
-        print(f"  build  {self.title} (log: {log})", file=sys.stderr, flush=True)
+        _say(f"  build  {self.title} (log: {log})")
         started = time.monotonic()
         try:
             with log.open("wb") as stream:
                 self.action(Job(work / "out", work / "scratch", stream, needs))
         except subprocess.CalledProcessError as error:
+            _say(f"         {self.name}: failed")
             tail = "\n".join(log.read_text(errors="replace").splitlines()[-40:])
             raise BuildError(f"{tail}\n\n{self.title} failed; the whole log is {log}") from error
         (work / "out").rename(out)
         remove(work)
-        print(f"         {self.name}: {time.monotonic() - started:.0f} s", file=sys.stderr)
+        _say(f"         {self.name}: {time.monotonic() - started:.0f} s")
+
+
+def _say(line: str) -> None:
+    """In one write, so that the lines of two steps do not mix."""
+    sys.stderr.write(f"{line}\n")
+
+
+def build_all(steps: Sequence[Step]) -> list[Path]:
+    """Build steps side by side, and return their output folders."""
+    with ThreadPoolExecutor(len(steps)) as pool:
+        try:
+            return list(pool.map(Step.build, steps))
+        except KeyboardInterrupt as interrupt:
+            _FAILURES.insert(0, interrupt)
+            raise
+
+
+@contextlib.contextmanager
+def _turn() -> Iterator[None]:
+    """Once one step has failed, no other starts."""
+    with _TURNS:
+        if _FAILURES:
+            raise _FAILURES[0]
+        try:
+            yield
+        except Exception as error:
+            _FAILURES.append(error)
+            raise
 
 
 @contextlib.contextmanager

@@ -1,12 +1,12 @@
 """The steps that make SSC itself, and their layout in build/."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 import images
 from buildroot import ROOT, package_step, script_step
-from cache import CHECKOUT, Step
+from cache import CHECKOUT, Step, build_all
 from upstream import KERNEL, QEMU, SERVICE_KERNEL, SMALL_KERNEL, XEN_SOURCE
 
 _UNPACK = "tools/build/unpack-source.sh"
@@ -89,10 +89,11 @@ LINKS: tuple[Link, ...] = (
 )
 
 
-def link(links: Iterable[Link]) -> None:
+def link(links: Sequence[Link]) -> None:
     """Build each step, and make its path in build/ point at it."""
-    for path, step, name in links:
-        target, place = step.build() / name, CHECKOUT / "build" / path
+    outputs = build_all([step for _, step, _ in links])
+    for (path, _, name), output in zip(links, outputs, strict=True):
+        target, place = output / name, CHECKOUT / "build" / path
         if not place.is_symlink() or place.readlink() != target:
             place.parent.mkdir(parents=True, exist_ok=True)
             place.unlink(missing_ok=True)
