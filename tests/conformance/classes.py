@@ -4,7 +4,10 @@ These are facts about Xen and the lab, not about the design. The tests check the
 build's configuration, and against stock Xen wherever its domain 0 can show them.
 """
 
+import re
+
 from conformance.table import ALLOWED, rows
+from rig.lab import BUILD
 
 # Each option is off in the build.
 COMPILED_OUT = {
@@ -79,6 +82,9 @@ NEED_PV_CALLER = _each(
     memory="machphys_mapping",
     grant="transfer get_status_frames cache_flush unmap_and_replace",
 )
+# Until 4.20.5, Xen let a guest with no physical interrupts bind one.
+if not re.search(r"4\.20\.[0-4]\b", (BUILD / "xen/source").read_text()):
+    NEED_PV_CALLER |= _each("EOPNOTSUPP", evtchn="bind_pirq")
 NEED_HVM_CALLER = {
     **_each("EINVAL", hvm="flush_tlbs set_evtchn_upcall_vector"),
     **_each("ENOSYS", memory="memory_map"),

@@ -2,7 +2,8 @@
 /*
  * The VM that the probe is aimed at.  It is as willing as a victim can be: it
  * offers a page and a port to each domid on its command line.  Then it halts, so
- * any change to its memory or registers is someone else's doing.
+ * any change to its memory or registers is someone else's doing.  With the
+ * command line "v2" it only switches to grant tables that have status frames.
  */
 #define __XEN_TOOLS__
 #include <stdint.h>
@@ -34,10 +35,21 @@ static void make_room(void)
                   &(struct xen_memory_reservation){ { &gfn }, 1, .domid = DOMID_SELF });
 }
 
+static void use_version_2(void)
+{
+    long number = __HYPERVISOR_grant_table_op, op = GNTTABOP_set_version, count = 1;
+    struct gnttab_set_version version = { 2 }, *argument = &version;
+
+    asm volatile ( "vmmcall" : "+a" (number), "+D" (op), "+S" (argument), "+d" (count) :: "memory" );
+}
+
 void offer(const struct hvm_start_info *start)
 {
     grant_entry_v1_t *table = (void *)(TABLE_GFN * 4096UL);
     grant_ref_t ref = GNTTAB_NR_RESERVED_ENTRIES;
+
+    if ( *(const char *)start->cmdline_paddr == 'v' )
+        return use_version_2();
 
     make_room();
     hypercall(__HYPERVISOR_memory_op, XENMEM_add_to_physmap,
