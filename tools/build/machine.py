@@ -5,11 +5,13 @@ import platform
 import pwd
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 from cache import BuildError, Job
 
 IS_ROOT = os.geteuid() == 0
+_INSTALLING = threading.Lock()
 
 
 def check() -> None:
@@ -32,8 +34,10 @@ def bootstrap(job: Job, tarball: Path, packages: list[str], *options: str) -> No
     """Install a Debian 13 system into a tar file, from apt's default mirrors."""
     if not IS_ROOT:
         _check_subordinate_ids()
+    with _INSTALLING:
+        mmdebstrap = _mmdebstrap(job)
     command = [
-        _mmdebstrap(job),
+        mmdebstrap,
         f"--mode={'root' if IS_ROOT else 'unshare'}",
         "--format=tar",
         "--variant=apt",
