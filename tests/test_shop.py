@@ -65,6 +65,19 @@ def test_no_name_of_a_file_leaves_the_firewall_open(lab, alice, web, tmp_path):
     assert lab.http_status(f"{web.ip}:22", seconds=3) == 0
 
 
+def test_only_a_file_that_is_loaded_gives_the_firewall_its_chain(lab, alice, web, tmp_path):
+    rules = (SHOP / "firewall.nft").read_text()
+    (tmp_path / "old.nft").write_text(rules)
+    (tmp_path / "main.nft").write_text(rules.replace("hook forward", "hook input"))
+    assert "would filter nothing" in alice.refused("sd", "configure", "fw", tmp_path)
+    (tmp_path / "main.nft").write_text('include "./old.nft"\nflush ruleset\n')
+    assert "would filter nothing" in alice.refused("sd", "configure", "fw", tmp_path)
+    (tmp_path / "main.nft").write_text('flush ruleset\ninclude "./old.nft"\n')
+    alice.ssc("sd", "configure", "fw", tmp_path)
+    assert lab.http_status(f"{web.ip}:22", seconds=3) == 0
+    assert "-> configure fw" in alice.ssc("apply", PROGRAM).stdout
+
+
 @pytest.mark.full
 def test_the_ids_alerts_and_drops_across_segments(lab, alice, web):
     alerts = alice.alerts_from_now()
