@@ -42,7 +42,9 @@ impl Parcels {
             let size = bytes.len() + others().map(|(_, held)| held.bytes.len()).sum::<usize>();
             if size > MAX_BYTES || others().count() >= MAX_PARCELS {
                 let most = format_size(MAX_BYTES as u64);
-                let detail = format!("your SDs' keys and configurations may take {most} in all");
+                let detail = format!(
+                    "your SDs' keys and configurations may take {most} in all, and number {MAX_PARCELS}"
+                );
                 return Err(Fault::new(Cause::OverLimit, detail));
             }
             all.get(&key).and_then(|held| held.note.clone())

@@ -60,9 +60,12 @@ pub fn of_tenant(
         (Act::Release, agreed) => {
             release(host, id, tenant, agreed?, Stage::ReleasedByTenant, &mut spent)
         }
-        (Act::Accept, _) if spent.contains(&offer) || spent.len() >= MAX_SPENT => {
+        (Act::Accept, _) if spent.contains(&offer) => {
             Err(refusal("that offer has been released: ask the operator for another"))
         }
+        (Act::Accept, _) if spent.len() >= MAX_SPENT => Err(refusal(format!(
+            "you have released {MAX_SPENT} offers, and can accept none until the host has rebooted"
+        ))),
         (Act::Accept, Ok(image)) => restart(host, id, tenant, image),
         (Act::Accept, Err(_)) => accept(host, id, tenant, offer),
     }
