@@ -40,6 +40,24 @@ fn the_shop() {
     assert_eq!((later.line, later.column), (4, 61));
 }
 
+/// The sample is released: never change it.
+#[test]
+fn the_first_program_means_what_it_did() {
+    let program = accepted(include_str!("version-1.ssc"));
+    assert_eq!(names(&program), ["fw", "crypt", "scan", "shop"]);
+    let images: Vec<_> = program.vms.iter().map(|vm| &vm.image.value).collect();
+    assert_eq!(images, ["sd:firewall", "sd:crypt", "scan.sd", "web.cfg"]);
+    assert_eq!(program.vms[0].config.as_ref().unwrap().value, "rules.nft");
+    assert_eq!(
+        rules(&program),
+        [
+            "scan shop KERN_MEM,VCPU",
+            "crypt shop STORAGE all MUST_COLOCATE",
+            "fw shop NETWORK vif0 MAY_COLOCATE"
+        ]
+    );
+}
+
 #[test]
 fn figure_5_of_the_paper() {
     let program = accepted(

@@ -51,6 +51,26 @@ fn a_plain_file_has_xls_defaults_and_no_remarks() {
     assert_eq!(ramdisk.unwrap().path, Path::new("/boot/initrd"));
 }
 
+/// The sample is released: never change it.
+#[test]
+fn the_first_file_means_what_it_did() {
+    let config = parse(include_str!("version-1.cfg"), &[]).unwrap();
+    assert_eq!((config.name.as_str(), config.memory_mib, config.vcpus), ("db", 256, 2));
+    assert_eq!((cmdline(&config), config.on_crash), ("console=hvc0", Action::Restart));
+    assert!(config.vtpm && config.parkable && config.remarks.is_empty());
+    let ([root, data], [public, private]) = (&config.disks[..], &config.vifs[..]) else {
+        panic!("it has two of each")
+    };
+    let image = Source::Image { path: "vms/root.qcow2".into(), format: Some(Format::Qcow2) };
+    assert_eq!((&root.source, root.writable), (&image, false));
+    assert_eq!((&data.source, data.writable), (&Source::Volume("data".parse().unwrap()), true));
+    assert_eq!(data.through, ["crypt", "vault"].map(|name| name.parse().unwrap()));
+    assert_eq!(public.through, ["ids", "fw"].map(|name| name.parse().unwrap()));
+    assert_eq!(public.mac.unwrap().to_string(), "00:16:3e:00:00:01");
+    assert_eq!(public.ip, Some([10, 0, 0, 7].into()));
+    assert_eq!(private.network, "back".parse().ok());
+}
+
 #[test]
 fn every_usual_encoding_and_line_end_reads_alike() {
     let text = format!("# Zoë's\n{BASE}extra = 'é'");
