@@ -80,6 +80,23 @@ def test_a_client_that_is_cut_off(lab, alice, images, kept):
     assert_is_clear(ssc)
 
 
+def test_a_network_that_falls_silent(lab, alice, images, kept):
+    """The host lets go after two minutes, and `ssc` after five."""
+    silence = """table inet silence {
+        chain in { type filter hook input priority -10; tcp dport 7443 drop; }
+        chain out { type filter hook output priority -10; tcp sport 7443 drop; }
+    }"""
+    try:
+        with in_mid_upload(lab, alice, images[1]) as ssc:
+            lab.root("nft -f -", stdin=silence + "\n")
+            assert lab.root(f"ls -A {INCOMING}").stdout
+        assert not lab.root(f"ls -A {INCOMING}").stdout
+    finally:
+        lab.root("nft destroy table inet silence")
+    assert_is_clear(ssc)
+    assert "timed out" in ssc.said
+
+
 def test_a_node_agent_that_crashes(lab, alice, images, kept):
     shell = writing_guest(alice)
     with in_mid_upload(lab, alice, images[1]) as ssc:
@@ -115,8 +132,10 @@ def test_a_full_disk(lab, alice, images, kept):
 
 def test_a_power_cut(lab, alice, images, kept):
     with in_mid_upload(lab, alice, images[1]) as ssc:
+        lab.root(f"sscadm tenant add erin {'cd' * 32}")
         lab.kill()
     lab.up()
+    lab.root("sscadm tenant remove erin")
     assert "ssc login" in alice.refused("list")
     alice.login()
     assert_is_clear(ssc)

@@ -3,8 +3,11 @@
 //! It offers the disk beyond this SD on wire `OUTER`, and serves inwards the one that the peer offers
 //! on wire `INNER`. A proxy does both, and each of a hub's two pipes does one.
 
+mod greeting;
 mod offer;
 mod remote;
+#[cfg(test)]
+mod tests;
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::process::ExitCode;

@@ -1,6 +1,6 @@
 //! Offers a disk to the far end of a tunnel. Each connection starts with its size, as a reply.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddrV4, TcpListener, TcpStream};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -10,6 +10,10 @@ use ssc_proto::tenant::Access;
 use ssc_proto::{Cause, Fault, wire};
 use ssc_sd_disk::Outer;
 use ssc_volume::Device;
+
+use crate::greeting;
+
+const MAX_REQUEST: usize = 256;
 
 /// The pipe that last had this tunnel may still be letting go of it.
 pub fn listen(address: SocketAddrV4) -> io::Result<TcpListener> {
@@ -35,32 +39,41 @@ pub fn serve(listener: &TcpListener, peer: Ipv4Addr, disk: Outer) -> io::Result<
         last.0.map(|earlier| earlier.shutdown(Shutdown::Both));
         let mut disk = last.1.join().map_err(|_| io::Error::other("a request broke down"))?;
         let kept = stream.try_clone().ok();
-        let answer = move || {
+        let talk = move || {
+            let _ = stream.set_nodelay(true);
             let _ = converse(&mut stream, &mut disk);
             let _ = stream.shutdown(Shutdown::Both);
             disk
         };
-        last = (kept, thread::spawn(answer));
+        last = (kept, thread::spawn(talk));
     }
 }
 
 /// Unlike a volume's, each write has a reply, and a failure ends nothing.
-fn converse(stream: &mut TcpStream, disk: &mut impl Device) -> Result<(), Fault> {
-    stream.set_nodelay(true)?;
+pub fn converse(stream: &mut (impl Read + Write), disk: &mut impl Device) -> Result<(), Fault> {
     wire::reply(stream, &disk.size())?;
     loop {
-        let mut read = None;
-        let outcome = match wire::receive(stream)? {
-            Access::Read { offset, length: length @ ..=MAX_EXTENT } => {
+        let (request, mut read) = (wire::receive_within(stream, MAX_REQUEST)?, None);
+        if greeting::names_another_version(&request) {
+            return answer(stream, false, &[]);
+        }
+        let outcome = match serde_json::from_value(request) {
+            Ok(Access::Read { offset, length: length @ ..=MAX_EXTENT }) => {
                 disk.read(offset, read.insert(vec![0; length]))
             }
-            Access::Write { offset } => disk.write(offset, &wire::read_frame(stream, MAX_EXTENT)?),
-            Access::Flush => disk.flush(),
+            Ok(Access::Write { offset }) => {
+                disk.write(offset, &wire::read_frame(stream, MAX_EXTENT)?)
+            }
+            Ok(Access::Flush) => disk.flush(),
             _ => return Err(Fault::new(Cause::BadRequest, "that is no request for a disk")),
         };
-        let mut reply = Vec::new();
-        wire::send(&mut reply, &outcome.is_ok())?;
-        wire::write_frame(&mut reply, &read.unwrap_or_default())?;
-        io::Write::write_all(stream, &reply)?;
+        answer(stream, outcome.is_ok(), &read.unwrap_or_default())?;
     }
+}
+
+fn answer(stream: &mut impl Write, is_done: bool, read: &[u8]) -> Result<(), Fault> {
+    let mut reply = Vec::new();
+    wire::send(&mut reply, &is_done)?;
+    wire::write_frame(&mut reply, read)?;
+    Ok(stream.write_all(&reply)?)
 }

@@ -10,6 +10,8 @@ use ssc_proto::tenant::Access;
 use ssc_proto::wire;
 use ssc_volume::Device;
 
+use crate::greeting;
+
 const REST: Duration = Duration::from_millis(300);
 /// A peer that has been replaced resets the connection at the first probe.
 const PROBE: Duration = Duration::from_secs(2);
@@ -37,11 +39,11 @@ impl Remote {
         sockopt::set_tcp_user_timeout(&stream, SILENCE_MS)?;
         stream.set_nodelay(true)?;
         connect(&stream, &self.peer)?;
-        self.size = wire::outcome(&mut stream).map_err(io::Error::other)?;
+        self.size = greeting::greet(&mut stream)?;
         Ok(stream)
     }
 
-    /// It gives up only once the dashboard has taken the tunnel away.
+    /// It gives up only on a peer of another version, or once the dashboard has taken the tunnel away.
     fn persist<T>(
         &mut self,
         mut attempt: impl FnMut(&mut TcpStream) -> io::Result<T>,
@@ -53,6 +55,7 @@ impl Remote {
                     self.stream = Some(stream);
                     return Ok(value);
                 }
+                Err(error) if error.kind() == io::ErrorKind::Unsupported => return Err(error),
                 Err(_) if self.is_listed()? => thread::sleep(REST),
                 Err(error) => return Err(io::Error::other(format!("its tunnel is gone: {error}"))),
             }

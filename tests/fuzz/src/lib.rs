@@ -4,6 +4,7 @@
 mod kernel;
 mod memory;
 mod parcels;
+mod peers;
 mod quote;
 mod requests;
 mod save;
@@ -23,7 +24,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 10] = [
+pub const TARGETS: [Target; 11] = [
     Target { name: "kernel", run: kernel::run, seeds: || files("tests/fuzz/seeds", ".kernel") },
     Target { name: "domb", run: requests::of_domb, seeds: requests::for_domb },
     Target { name: "udom0", run: requests::of_udom0, seeds: requests::for_udom0 },
@@ -34,6 +35,7 @@ pub const TARGETS: [Target; 10] = [
     Target { name: "cfg", run: texts::cfg, seeds: texts::cfg_seeds },
     Target { name: "ssc", run: texts::program, seeds: || files("examples/shop", ".ssc") },
     Target { name: "parcels", run: parcels::run, seeds: parcels::seeds },
+    Target { name: "peers", run: peers::run, seeds: peers::seeds },
 ];
 
 impl Target {

@@ -86,8 +86,11 @@ pub fn of_udom0(op: &[u8]) -> bool {
 /// The protocols' frozen samples.
 pub fn samples(names: &[&str]) -> Vec<Vec<u8>> {
     let file = |name| files("tools/crates/proto/tests/version-1", &format!("/{name}.jsonl"));
-    let text = String::from_utf8(names.iter().flat_map(file).flatten().collect()).unwrap();
-    text.lines().map(Vec::from).collect()
+    lines(names.iter().flat_map(file).collect())
+}
+
+pub fn lines(files: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+    String::from_utf8(files.concat()).unwrap().lines().map(Vec::from).collect()
 }
 
 pub fn for_domb() -> Vec<Vec<u8>> {

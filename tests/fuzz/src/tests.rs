@@ -58,5 +58,5 @@ macro_rules! properties {
 }
 properties!(
     kernel: 10_000, domb: 20_000, udom0: 20_000, save: 10_000, vault: 2_000, memory: 300,
-    quote: 2_000, cfg: 10_000, ssc: 5_000, parcels: 10_000
+    quote: 2_000, cfg: 10_000, ssc: 5_000, parcels: 10_000, peers: 10_000
 );

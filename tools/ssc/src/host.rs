@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use rustix::net::sockopt::set_tcp_user_timeout;
 use serde::de::DeserializeOwned;
 use ssc_attest::Trust;
 use ssc_crypto::{PublicKey, SecretKey, tls};
@@ -35,6 +36,9 @@ fn connect(address: &str) -> Result<TcpStream, Failure> {
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
         socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
+        // That starts anew after each partial write, and does not watch an idle connection.
+        ssc_serving::keep_alive(&socket)?;
+        set_tcp_user_timeout(&socket, REPLY_TIMEOUT.as_millis() as u32)?;
         Ok(socket)
     };
     attempt().map_err(|error: io::Error| {

@@ -5,6 +5,11 @@ pub const MAX_DATA: usize = 64 << 10;
 /// The bytes that a stream's sender may have outstanding.
 pub const WINDOW: usize = 256 << 10;
 
+/// Each side's first frame is a credit of this amount, on the stream [`GREETING`].
+pub const VERSION: usize = 1;
+/// It is not open then, so a peer that knows of no version passes the frame over.
+pub const GREETING: u32 = u32::MAX;
+
 /// The peer broke the protocol.
 pub struct Breach;
 

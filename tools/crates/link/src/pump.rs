@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
-use crate::frame::{Breach, Frame, HEADER, MAX_DATA, WINDOW};
+use crate::frame::{Breach, Frame, GREETING, HEADER, MAX_DATA, VERSION, WINDOW};
 use crate::{Channel, MAX_STREAMS, Side};
 
 /// Only a peer that sends without ever reading can make us queue this much.
@@ -41,15 +41,17 @@ pub fn start(
 ) -> io::Result<Arc<Mailbox>> {
     let (orders, inbox) = mpsc::channel();
     let mailbox = Arc::new(Mailbox { orders, bell: eventfd(0, EventfdFlags::CLOEXEC)? });
-    let pump = Pump {
+    let mut pump = Pump {
         channel,
         mailbox: Arc::clone(&mailbox),
         accepted,
         streams: BTreeMap::new(),
         next_number: side as u32,
+        is_first_frame: true,
         arrived: Vec::new(),
         backlog: Vec::new(),
     };
+    Frame::Credit(VERSION).encode(GREETING, &mut pump.backlog);
     std::thread::Builder::new().spawn(move || drop(pump.run(&inbox)))?;
     Ok(mailbox)
 }
@@ -149,6 +151,7 @@ struct Pump<C> {
     streams: BTreeMap<u32, Stream>,
     /// Ours are all even or all odd, by our side.
     next_number: u32,
+    is_first_frame: bool,
     arrived: Vec<u8>,
     backlog: Vec<u8>,
 }
@@ -210,7 +213,10 @@ impl<C: Channel> Pump<C> {
         arrived.extend(&buffer[..length]);
         let mut rest = arrived.as_slice();
         while let Some((number, frame)) = Frame::decode(&mut rest)? {
+            let is_greeting = std::mem::take(&mut self.is_first_frame) && number == GREETING;
             match (frame, self.streams.get_mut(&number)) {
+                (Frame::Credit(VERSION), _) if is_greeting => {}
+                _ if is_greeting => return Err(Breach.into()),
                 (Frame::Open, _) => self.accept(number)?,
                 (frame, Some(stream)) => {
                     stream.take(frame)?;

@@ -122,6 +122,26 @@ fn a_peer_that_ignores_the_window_loses_the_link() {
     assert!(!survives(12 * WINDOW / MAX_DATA));
 }
 
+#[test]
+fn a_peer_of_another_version_loses_the_link_and_one_that_names_none_keeps_it() {
+    const FIRST: &[u8] = b"\xff\xff\xff\xff\x03\0\0\x01";
+    let survives = |greeting: &[u8]| {
+        let (mut peer, ours) = rings(5000);
+        let (_link, mut incoming) = Link::start(ours, Side::Offerer).unwrap();
+        let mut heard = [0; FIRST.len()];
+        while peer.receive(&mut heard).unwrap() == 0 {
+            thread::yield_now();
+        }
+        assert_eq!(heard, FIRST);
+        let mut bytes = greeting.to_vec();
+        Frame::Open.encode(1, &mut bytes);
+        peer.send(&bytes).unwrap();
+        incoming.next().is_some()
+    };
+    assert!(survives(FIRST) && survives(b""));
+    assert!(!survives(b"\xff\xff\xff\xff\x03\0\0\x02"));
+}
+
 /// They are released: never change them.
 #[test]
 fn the_first_frames_are_read_as_they_were_meant() {

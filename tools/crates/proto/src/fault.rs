@@ -102,6 +102,9 @@ impl From<std::io::Error> for Fault {
             UnexpectedEof | BrokenPipe | ConnectionReset | NotConnected => {
                 Self::new(Cause::Unreachable, "the connection closed early")
             }
+            HostUnreachable | NetworkUnreachable | NetworkDown => {
+                Self::new(Cause::Unreachable, error)
+            }
             _ => Self::new(Cause::Internal, error),
         }
     }

@@ -9,6 +9,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::net::sockopt;
 pub use slots::{Slot, Slots};
 
 const POISONED: &str = "a panic ends the program, so no lock outlives one";
@@ -24,6 +25,14 @@ pub fn dial(address: &str, patience: Duration) -> io::Result<TcpStream> {
         outcome = outcome.or_else(|_| TcpStream::connect_timeout(&candidate, patience));
     }
     outcome
+}
+
+/// A peer that has vanished from an idle connection is noticed after two minutes.
+pub fn keep_alive(stream: &TcpStream) -> io::Result<()> {
+    sockopt::set_socket_keepalive(stream, true)?;
+    sockopt::set_tcp_keepidle(stream, Duration::from_secs(60))?;
+    sockopt::set_tcp_keepintvl(stream, Duration::from_secs(10))?;
+    Ok(sockopt::set_tcp_keepcnt(stream, 6)?)
 }
 
 pub fn listen_everywhere(port: u16) -> io::Result<TcpListener> {

@@ -7,14 +7,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::net::sockopt;
 use ssc_cloud::dashboard::FROM_TENANT;
 use ssc_proto::domb::FromNode;
 use ssc_proto::front::{PORT, Request};
 use ssc_proto::node::Action;
 use ssc_proto::wire::{self, Call};
 use ssc_proto::{Cause, Fault, RequestId, TenantId};
-use ssc_serving::{Hurried, arrivals, origin};
+use ssc_serving::{Hurried, arrivals, keep_alive, origin};
 
 use super::{Outcome, attestation_fault, cause, finish, value};
 use crate::agent::Agent;
@@ -31,10 +30,6 @@ pub(super) const MAX_LOGINS_OF_TENANT: usize = MAX_LOGINS / 4;
 const MAX_RELAYS_AT_ADDRESS: usize = ssc_link::MAX_STREAMS * 3 / 4;
 /// For the whole of a request, however it trickles in, and for each part of a reply.
 const PATIENCE: Duration = Duration::from_secs(20);
-/// A peer that has vanished is noticed after a minute of silence and six probes.
-const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
-const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
-const KEEPALIVE_PROBES: u32 = 6;
 
 struct Front {
     agent: Arc<Agent>,
@@ -184,8 +179,5 @@ pub(super) fn dial(address: IpAddr, patience: Duration) -> Result<TcpStream, Fau
 fn tune(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     stream.set_write_timeout(Some(PATIENCE))?;
-    sockopt::set_socket_keepalive(stream, true)?;
-    sockopt::set_tcp_keepidle(stream, KEEPALIVE_IDLE)?;
-    sockopt::set_tcp_keepintvl(stream, KEEPALIVE_INTERVAL)?;
-    Ok(sockopt::set_tcp_keepcnt(stream, KEEPALIVE_PROBES)?)
+    keep_alive(stream)
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use rustix::net::sockopt::set_tcp_user_timeout;
 use rustix::stdio::stdin;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -33,6 +34,8 @@ enum End {
 pub fn attach(udom0: &Udom0, name: Name, linger: Linger) -> Result<()> {
     let ((), stream) = udom0.open(Request::Vm(VmOp::Console { name: name.clone() }))?;
     stream.get_ref().set_nonblocking(true)?;
+    // A guest may leave its input unread for any time.
+    set_tcp_user_timeout(stream.get_ref(), 0)?;
     let interactive = io::stdin().is_terminal();
     if interactive {
         output::notice(format_args!("attached to {name}; Ctrl-] detaches"));
