@@ -31,6 +31,7 @@ def debian(dist, tmp_path_factory):
         return run([*unshare, "sh", "-ec", ENTER, "-", root, dist, script], **options)
 
     inside(f"dpkg --force-unsafe-io -i /mnt/{{{','.join(PROGRAMS)}}}_*.deb")
+    inside("dpkg-deb --fsys-tarfile /mnt/ssc-host_*.deb | tar -xC / ./usr/share")
     yield inside
     inside("ssc-lab down --purge")
     subprocess.run(["rm", "-rf", root], check=True)
@@ -49,6 +50,7 @@ def test_the_packages_run_the_main_job(debian):
         "ssc-provider enrol --ek-pin",
         "ssc-controller host",
         "ssc-lab status",
+        "sscadm tenant remove",
     ],
 )
 def test_each_program_has_a_manual_and_completion(debian, line):

@@ -71,15 +71,22 @@ def test_it_runs_on_nvme_and_e1000e(second_machine, dist):
     runs_a_vm(second_machine, dist)
 
 
-def test_the_controllers_service_starts_without_root(second_machine, dist):
-    lab, home = second_machine, "/var/lib/ssc-controller"
+def test_the_controllers_service_serves_a_host_without_root(second_machine, dist):
+    lab, etcd = second_machine, "http://127.0.0.1:2379"
     lab.fetch([*dist.glob("ssc-controller_*")])
     lab.root("dpkg -i ssc-controller_*.deb")
     assert lab.root("systemctl start ssc-controller", check=False).returncode != 0
 
-    key = (lab.folder / "tenants/bob/key.pem").read_text()
-    lab.root(f"mkdir -m 700 {home}; cat >{home}/key.pem", stdin=key)
-    settings = '{"version": 1, "etcd": {"urls": ["http://127.0.0.1:2379"]}}'
-    lab.root(f"cat >{home}/settings.json; systemctl enable --now ssc-controller", stdin=settings)
-    eventually("it to listen", lambda: "ssc-controller" in lab.root("ss -ltnp sport 7444").stdout)
+    lab.fetch([BUILD / "etcd"])
+    lab.root("chmod +x etcd; systemd-run --unit etcd /root/etcd --data-dir /var/lib/etcd")
+    health = f"curl -s {etcd}/health"
+    eventually("etcd", lambda: '"true"' in lab.root(health, check=False).stdout)
+    lab.root(f"""
+        set -e
+        ssc-controller init --etcd {etcd} --address 127.0.0.1
+        ssc-controller host add h1 h1.invitation
+        systemctl enable --now ssc-controller
+        sscadm host init --bridge xenbr0 --storage /var/lib/ssc/storage --join h1.invitation
+    """)
+    eventually("h1", lambda: '"up"' in lab.root("sscadm hosts --json", check=False).stdout)
     assert lab.root("ps -o uid= -C ssc-controller").stdout.strip() != "0"
