@@ -1,7 +1,7 @@
 //! A failure at a host, with the id by which its operator can find the request.
 
-use std::fmt;
 use std::sync::LazyLock;
+use std::{fmt, io};
 
 use ssc_crypto::tls::StreamError;
 use ssc_proto::{Cause, Fault, RequestId};
@@ -41,15 +41,23 @@ impl From<Fault> for Failure {
     }
 }
 
-impl From<std::io::Error> for Failure {
-    fn from(error: std::io::Error) -> Self {
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
         // OpenSSL gives a broken connection no kind.
-        match error.get_ref().and_then(|inner| inner.downcast_ref::<StreamError>()) {
-            Some(tls) => Fault::new(Cause::Unreachable, format!("the connection broke: {tls}")),
-            None => Fault::from(error),
-        }
-        .into()
+        let Some(tls) = error.get_ref().and_then(|inner| inner.downcast_ref::<StreamError>())
+        else {
+            return Fault::from(error).into();
+        };
+        let why = system_error(tls).map_or_else(|| tls.to_string(), |error| error.to_string());
+        Fault::new(Cause::Unreachable, format!("the connection broke: {why}")).into()
     }
+}
+
+/// A failed write leaves its errno on OpenSSL's own stack, and prints as "unexpected EOF".
+fn system_error(tls: &StreamError) -> Option<io::Error> {
+    const ERR_LIB_SYS: i32 = 2;
+    let entry = tls.ssl_error()?.errors().iter().find(|it| it.library_code() == ERR_LIB_SYS)?;
+    Some(io::Error::from_raw_os_error(entry.reason_code()))
 }
 
 impl fmt::Display for Failure {
