@@ -157,8 +157,11 @@ fn shutdown(reboot: bool, grace_seconds: u32) -> Result<()> {
     ask::<()>(Request::Drain { grace_seconds }).with_context(|| {
         format!("the host stays up (`systemctl {verb}` stops it without waiting for VMs)")
     })?;
-    let status = process::Command::new("systemctl").arg(verb).status();
-    ensure!(status.context("cannot run systemctl")?.success(), "`systemctl {verb}` failed");
+    // `systemctl reboot` does the same, after reporting a failure: Sdom0 has no logind to ask.
+    let status = process::Command::new("systemctl")
+        .args(["start", "--no-block", "--job-mode=replace-irreversibly", &format!("{verb}.target")])
+        .status();
+    ensure!(status.context("cannot run systemctl")?.success(), "cannot start {verb}.target");
     Ok(())
 }
 
