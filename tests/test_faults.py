@@ -78,6 +78,7 @@ def test_a_client_that_is_cut_off(lab, alice, images, kept):
     with in_mid_upload(lab, alice, images[1]) as ssc:
         assert "7443" in lab.root("ss --kill --numeric state established sport 7443").stdout
     assert_is_clear(ssc)
+    assert "reset by peer" in ssc.said or "Broken pipe" in ssc.said, ssc.said
 
 
 def test_a_network_that_falls_silent(lab, alice, images, kept):

@@ -55,9 +55,10 @@ impl From<io::Error> for Failure {
 
 /// A failed write leaves its errno on OpenSSL's own stack, and prints as "unexpected EOF".
 fn system_error(tls: &StreamError) -> Option<io::Error> {
-    const ERR_LIB_SYS: i32 = 2;
-    let entry = tls.ssl_error()?.errors().iter().find(|it| it.library_code() == ERR_LIB_SYS)?;
-    Some(io::Error::from_raw_os_error(entry.reason_code()))
+    // The crate's `reason_code` gives 2 for every such entry.
+    const ERR_SYSTEM_FLAG: u64 = 1 << 31;
+    let entry = tls.ssl_error()?.errors().iter().find(|it| it.code() & ERR_SYSTEM_FLAG != 0)?;
+    Some(io::Error::from_raw_os_error((entry.code() & !ERR_SYSTEM_FLAG) as i32))
 }
 
 impl fmt::Display for Failure {
@@ -112,14 +113,26 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn a_broken_tls_stream_is_the_networks_fault_and_not_the_hosts() {
+    fn connected() -> (tls::Stream<UnixStream>, tls::Stream<UnixStream>) {
         let key = SecretKey::generate();
         let [client, server] = [(); 2].map(|()| tls::Endpoint::new(&key, key.public()).unwrap());
         let (near, far) = UnixStream::pair().unwrap();
         let server = std::thread::spawn(move || server.accept(far).unwrap());
-        let mut near = client.connect(near).unwrap();
-        server.join().unwrap().get_mut().write_all(b"no record").unwrap();
+        (client.connect(near).unwrap(), server.join().unwrap())
+    }
+
+    #[test]
+    fn a_failed_write_names_its_cause() {
+        let (mut near, far) = connected();
+        drop(far);
+        let said = Failure::from(near.write(b"data").unwrap_err()).to_string();
+        assert!(said.contains("Broken pipe"), "{said}");
+    }
+
+    #[test]
+    fn a_broken_tls_stream_is_the_networks_fault_and_not_the_hosts() {
+        let (mut near, mut far) = connected();
+        far.get_mut().write_all(b"no record").unwrap();
 
         let broken = Failure::from(near.read(&mut [0]).unwrap_err());
         assert_eq!(broken.cause, Some(Cause::Unreachable));
