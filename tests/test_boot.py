@@ -120,7 +120,8 @@ def test_load_options_do_not_hinder_a_login_and_the_host_shuts_down_in_order(lab
     alice.ssc("volume", "create", "late", "1M", "--for", "vault")
     shell = alice.boot("vm", disk=["vdev=xvda, backend=vault, target=volume:late"])
     last_write = "sleep 15; date | dd of=/dev/xvda conv=fsync; echo wrote:$?"
-    shell.run(f"echo '::shutdown:{last_write}' >>/etc/inittab; kill -HUP 1")
+    # In a file, since init would `exec` the first command and drop the rest.
+    shell.run(f"echo '{last_write}' >/last; echo '::shutdown:sh /last' >>/etc/inittab; kill -HUP 1")
     lab.root("sscadm shutdown", check=False)
     shell.expect("wrote:0.*Requesting system poweroff", 90)
     eventually("the host to power off", lab.is_off)
