@@ -63,6 +63,8 @@ def test_each_program_has_a_manual_and_completion(debian, line):
         echo "${{COMPREPLY[@]}}"
     """
     assert debian(typed).stdout.split() == words[-1:]
+    keys = f'autoload compinit; compinit; {program}() echo "<$*>"\n{line[:-1]}\t\nexit\n'
+    assert f"<{' '.join(words)}" in debian("script -qc 'zsh -f' /dev/null", stdin=keys).stdout
 
 
 def test_the_reference_values_are_signed_and_are_the_images(debian, dist):

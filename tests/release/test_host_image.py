@@ -86,7 +86,8 @@ def test_the_controllers_service_serves_a_host_without_root(second_machine, dist
         ssc-controller init --etcd {etcd} --address 127.0.0.1
         ssc-controller host add h1 h1.invitation
         systemctl enable --now ssc-controller
-        sscadm host init --bridge xenbr0 --storage /var/lib/ssc/storage --join h1.invitation
     """)
+    eventually("its election", lambda: "leading" in lab.root("journalctl -u ssc-controller").stdout)
+    lab.root("sscadm host init --bridge xenbr0 --storage /var/lib/ssc/storage --join h1.invitation")
     eventually("h1", lambda: '"up"' in lab.root("sscadm hosts --json", check=False).stdout)
     assert lab.root("ps -o uid= -C ssc-controller").stdout.strip() != "0"

@@ -22,7 +22,7 @@ def upgrade(lab, host, dist, trust):
     *steps, reboot = blocks("docs/hardware.md")[-1]
     lab.root("sh -es", host, stdin="\n".join(steps), timeout=1200)
     log = lab.folder / host / "serial.log"
-    lab.root(reboot, host, check=False)
+    assert "failed" not in lab.root(reboot, host, check=False).said
     eventually("the reboot", lambda: log.read_bytes().count(b"ssc-boot: latched") == 2, 400)
     eventually("the agent", lambda: lab.root("sscadm info", host, check=False).returncode == 0, 400)
 
@@ -56,10 +56,15 @@ def test_vms_move_to_the_new_release_and_the_old_is_then_refused(dist, old_lab):
     assert shell.run("dd if=/dev/xvda count=1 iflag=direct status=none | head -1") == "kept"
     assert lab.http_status(address) == 200
 
+    alice.ssc("login", "h1")
+    alice.create("straggler")
+    alice.ssc("login", "h2")
     provider("revoke", "release", old)
     provider("export-trust", trust)
     alice.ssc("trust", "add", trust)
     assert "revoked" in alice.refused("migrate", "vm", "h1")
+    assert "revoked" in alice.refused("migrate", "straggler", "h2", "--host", "h1")
+    assert (guests(lab, "h1"), guests(lab, "h2")) == (["running"], ["running"])
     assert "revoked" in alice.refused("login", "h1")
     alice.ssc("login", "h2")
     is_whole(alice)
