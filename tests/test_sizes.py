@@ -47,6 +47,19 @@ def test_they_serve_a_vm_within_their_sizes(lab, alice, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize(("memory", "fits"), [(64, 4), (104, 14)])
+def test_a_configuration_that_would_not_fit_is_refused(alice, tmp_path, memory, fits):
+    (tmp_path / "main.nft").write_text(OPEN)
+    (tmp_path / "ballast").write_bytes(b"#" * (fits << 20))
+    alice.ssc("create", "sd:firewall", f"memory={memory}", f"config={tmp_path}")
+    alice.ssc("sd", "configure", "firewall", tmp_path)
+    (tmp_path / "more").write_bytes(b"#" * (1 << 20))
+    assert f"memory={memory + 4}" in alice.refused("sd", "configure", "firewall", tmp_path)
+    assert "hook forward" in alice.ssc("sd", "call", "firewall", "rules").stdout
+    assert alice.vms()["firewall"]["restarts"] == 0
+
+
+@pytest.mark.full
 def test_domb_borrows_for_a_large_kernel_and_gives_it_back(lab, alice, tmp_path):
     elf = kernels.write("elf", tmp_path / "vmlinux").read_bytes()
     (tmp_path / "large").write_bytes(gzip.compress(elf.ljust(250 << 20, b"\0"), compresslevel=1))
@@ -59,7 +72,7 @@ def test_udom0_borrows_for_large_configurations_and_gives_it_back(lab, alice, tm
     (tmp_path / "main.nft").write_text(OPEN)
     (tmp_path / "ballast").write_bytes(os.urandom(15 << 20))
     for name in "abc":
-        alice.ssc("create", "sd:firewall", f"name={name}", f"config={tmp_path}")
+        alice.ssc("create", "sd:firewall", f"name={name}", "memory=108", f"config={tmp_path}")
     udom0 = lab.udom0_of("alice")
     assert 64 < mib(lab, udom0) <= 128
     alice.destroy_all()

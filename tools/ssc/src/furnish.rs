@@ -58,9 +58,25 @@ fn instance(sd: &Vm) -> [u8; 32] {
 
 pub fn configure(udom0: &Udom0, sd: &Vm, bundle: &Bundle) -> Result<()> {
     let (name, bytes) = (&sd.name, bundle.encode());
+    check_room(sd, bytes.len())?;
     deliver(udom0, sd, Parcel::Config, &bytes, false)
         .with_context(|| format!("cannot configure {name}"))?;
     configs(udom0).store(name.as_str(), Some(&[MAGIC, &instance(sd)[..], &bytes[..]].concat()))
+}
+
+/// An agent that runs out of memory takes its SD down, with the traffic that it was serving.
+fn check_room(sd: &Vm, bytes: usize) -> Result<()> {
+    const AT_REST_MIB: usize = 48;
+    // As it arrives, once decoded, as a draft, and the one that it replaces.
+    const COPIES: usize = 4;
+    let (name, has, needed) = (&sd.name, sd.memory_mib, AT_REST_MIB + ((COPIES * bytes) >> 20));
+    if sd.stock.is_some() && needed > AT_REST_MIB.max(has as usize) {
+        bail!(
+            "{name} has {has} MiB, and needs {needed} to take a configuration of {} KiB\nRemove the files that it does not read, or create it with memory={needed} or more.",
+            bytes >> 10
+        );
+    }
+    Ok(())
 }
 
 /// The last that this machine gave it.
