@@ -161,6 +161,7 @@ def test_a_dead_network_sd_passes_nothing_and_its_successor_serves(lab, alice, w
 
 @pytest.mark.full
 def test_writes_wait_for_a_dead_storage_sd_and_then_go_on(alice, web):
+    web.run(f"echo {MARKER} | dd of=/dev/xvda conv=fsync; head -c 524288 /dev/zero >big")
     loop = "while [ ! -e stop ] && dd if=big of=/dev/xvda bs=64k seek=1 count=8 conv=fsync 2>log"
     web.run(
         f"({loop}; do echo >>rounds; done; echo >ended) & until [ -s rounds ]; do sleep 0.2; done"

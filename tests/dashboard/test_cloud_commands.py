@@ -54,8 +54,8 @@ def test_a_vault_serves_a_disk_from_another_host_whichever_of_them_moves(lab, al
 
     def round_trip(block):
         shell.run(f"echo {MARKER} | dd of=/dev/xvda bs=4k seek={block} conv=fsync")
-        read = f"dd if=/dev/xvda bs=4k count={block + 1} iflag=direct | grep -ac {MARKER}"
-        assert shell.run(read).split()[-1] == str(block + 1)
+        read = f"dd if=/dev/xvda bs=4k count={block + 1} iflag=direct status=none"
+        assert shell.run(f"{read} | grep -ac {MARKER}") == str(block + 1)
 
     round_trip(0)
     for block, mover in enumerate(("vault", "vm", "vm"), 1):
