@@ -191,7 +191,7 @@ def test_prometheus_accepts_the_metrics_and_they_follow_a_guest(lab, guest, tmp_
     assert "cannot write /no/ssc.prom" in lab.root("! sscadm metrics -o /no/ssc.prom").stderr
 
 
-def test_a_tenant_reads_what_the_operator_did_to_it_and_to_nobody_else(lab, alice, bob):
+def test_a_tenant_reads_what_the_operator_did_to_it_and_to_nobody_else(lab, alice, bob, guest):
     alice.create("victim", "-p")
     domid = alice.vms()["victim"]["domid"]
     alices, bobs = alice.json("audit"), bob.json("audit")
@@ -201,6 +201,7 @@ def test_a_tenant_reads_what_the_operator_did_to_it_and_to_nobody_else(lab, alic
         f"sscadm evict {domid} && sscadm tenant set bob --vcpus none && systemctl restart ssc-node"
     )
     lab.sscadm("info")
+    guest.shell = alice.shell("vm", prompt="")
     new = alice.json("audit")[len(alices) :]
     assert [(entry["action"], entry["domid"], entry["cause"]) for entry in new] == [
         ("operator-pause", domid, None),
